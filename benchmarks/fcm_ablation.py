@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 
 from benchmarks.harness import Row
+from gridsentry.base.seeds import random_stream
 from gridsentry.cases.validation import fcm_paper as paper
 from gridsentry.cases.validation.tally import Tally
 from gridsentry.monitors.fcm.cmeans import find_clusters
 from gridsentry.monitors.fcm.grasshopper import grasshopper_search, linear_decline
 from gridsentry.monitors.fcm.swarm import Search
-from gridsentry.seeds import random_stream
 
 SEED = 2023
 FORECAST_RUNS, POINT_SETS = 5, 200

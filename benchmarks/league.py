@@ -11,11 +11,11 @@ import click
 import pandas as pd
 
 from benchmarks import peers
+from gridsentry.base.wording import figure_text
 from gridsentry.cases import Sweep, load_scenario, sweep
 from gridsentry.cases.sweeps.league import standings
 from gridsentry.cases.sweeps.wording import TITLES, figure
 from gridsentry.monitors.kinds import MONITOR_KINDS
-from gridsentry.wording import figure_text
 
 PAGE = Path(__file__).parents[1] / "docs" / "choosing-a-monitor.md"
 _ON_THE_PAGE = re.compile(r"(?<=<!-- league -->\n).*(?=<!-- end of league -->)", re.DOTALL)

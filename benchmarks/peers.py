@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gridsentry import Monitor
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 
 # The weight of the newest step in an exponentially weighted mean, and in the slow one that it is set against.
 FAST_WEIGHT, SLOW_WEIGHT = 0.1, 0.01

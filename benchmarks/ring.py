@@ -11,10 +11,10 @@ from pandapower.networks import case118
 from pandapower.timeseries import DFData, OutputWriter, run_timeseries
 
 from benchmarks.harness import Row, cpu_seconds
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
+from gridsentry.base.threads import single_thread
 from gridsentry.cases import run_scenario
 from gridsentry.monitors.ring import RingMonitor, augment, mean_spectral_radius, ring_eigenvalues
-from gridsentry.threads import single_thread
 
 STEPS, WINDOW_STEPS, CHANNELS, NOISE_PU = 1000, 240, 118, 1e-5
 # The literal algorithm costs the same on every window, so it is timed on this many and scaled to all.

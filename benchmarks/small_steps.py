@@ -13,12 +13,12 @@ from benchmarks.peers import CHARTS, LIBRARIES
 from benchmarks.recordings import DATA
 from gridsentry import Monitor, Result
 from gridsentry.alarms.episodes import CALM_STEPS
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.cases import run_scenario
 from gridsentry.cases.grid_cache import fresh_grid
 from gridsentry.cases.validation.small_steps import BASELINE_STEPS, CYCLE_STEPS, small_step_scenario
 from gridsentry.cases.validation.tally import Tally
-from gridsentry.scoring import GRACE_STEPS, MAX_DELAY
+from gridsentry.results.scoring import GRACE_STEPS, MAX_DELAY
 
 DEMAND = DATA / "eia_demand" / "cleaned_2019_h1.csv"
 # The load curve, the meter noise in pu, and the step in MW.

@@ -1,6 +1,6 @@
 """What to run: scenarios, recordings and sweeps."""
 
-from gridsentry.lazy import lazy_exports
+from gridsentry.base.lazy import lazy_exports
 
 _EXPORTS = {
     "Scenario": "scenario.schema",

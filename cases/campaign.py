@@ -11,16 +11,16 @@ import numpy as np
 from pandapower import runpp, topology
 from pandapower.auxiliary import LoadflowNotConverged, pandapowerNet
 
-from gridsentry.arguments import real_number
+from gridsentry.base.arguments import real_number
+from gridsentry.base.errors import InputError
+from gridsentry.base.limits import MAX_EVENTS, check_limit
+from gridsentry.base.seeds import random_stream
 from gridsentry.cases.scenario.schema import Campaign, Scenario
 from gridsentry.cases.scenario.sections import at_key
 from gridsentry.channels import select_channels
 from gridsentry.controllers.channel_plan import ChannelPlan
 from gridsentry.controllers.kinds import event_class
 from gridsentry.controllers.line_fault import has_open_switch
-from gridsentry.errors import InputError
-from gridsentry.limits import MAX_EVENTS, check_limit
-from gridsentry.seeds import random_stream
 
 # A list under one of these keys holds choices; under any other, the ends of a range.
 ELEMENT_KEYS = ("bus", "bus_name", "line", "gen", "sgen", "channel")

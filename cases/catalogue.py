@@ -3,7 +3,7 @@
 import tomllib
 from pathlib import Path
 
-from gridsentry.errors import unknown
+from gridsentry.base.errors import unknown
 
 BUNDLED = Path(__file__).parent / "bundled"
 

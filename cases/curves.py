@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gridsentry.arrays import Floats, Integers
+from gridsentry.base.arrays import Floats, Integers
 
 
 def flat(steps: Integers) -> Floats:

@@ -5,10 +5,10 @@ import logging
 import numpy as np
 import pandas as pd
 
+from gridsentry.base.errors import InputError
 from gridsentry.cases import tables
 from gridsentry.cases.scenario.schema import FactorFile, Scenario
 from gridsentry.channels import select_channels
-from gridsentry.errors import InputError
 
 logger = logging.getLogger(__name__)
 

@@ -3,8 +3,8 @@
 from hashlib import file_digest
 from pathlib import Path
 
-from gridsentry.errors import InputError, unknown
-from gridsentry.limits import MAX_FILE_BYTES, check_limit
+from gridsentry.base.errors import InputError, unknown
+from gridsentry.base.limits import MAX_FILE_BYTES, check_limit
 
 
 def check_file(path: Path, what: str) -> None:

@@ -6,8 +6,8 @@ from hashlib import blake2b
 from pathlib import Path
 from types import ModuleType
 
+from gridsentry.base.errors import InputError
 from gridsentry.cases.files import check_file
-from gridsentry.errors import InputError
 from gridsentry.monitors.kinds import MONITOR_KINDS
 
 

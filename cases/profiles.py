@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from pandapower.auxiliary import pandapowerNet
 
+from gridsentry.base.errors import InputError, unknown
 from gridsentry.cases import tables
 from gridsentry.cases.curves import CURVES
 from gridsentry.cases.scenario.schema import Background, Scenario
 from gridsentry.channels import is_status, parse_channel
 from gridsentry.controllers.backgrounds import LoadProfile, TableProfile
-from gridsentry.errors import InputError, unknown
-from gridsentry.scoring import SECONDS_PER_DAY
+from gridsentry.results.scoring import SECONDS_PER_DAY
 
 logger = logging.getLogger(__name__)
 

@@ -6,6 +6,7 @@ from typing import Any
 import pandapower as pp
 from pandapower.auxiliary import pandapowerNet
 
+from gridsentry.base.errors import InputError
 from gridsentry.cases.campaign import draw_campaign
 from gridsentry.cases.factor_table import read_factors
 from gridsentry.cases.grid_cache import fresh_grid
@@ -21,8 +22,7 @@ from gridsentry.controllers.loop import simulate
 from gridsentry.controllers.meters import Meters
 from gridsentry.controllers.observer import Observer
 from gridsentry.controllers.power_flow import fast_power_flow
-from gridsentry.errors import InputError
-from gridsentry.result import Result, attach_time
+from gridsentry.results.result import Result, attach_time
 
 
 def run_scenario(source: ScenarioSource, plugins: Mapping[str, type] | None = None) -> Result:

@@ -1,6 +1,6 @@
 """pandapower controllers that inject events and observe the meters, and a fast power flow for their loop."""
 
-from gridsentry.lazy import lazy_exports
+from gridsentry.base.lazy import lazy_exports
 
 _EXPORTS = {
     "GeneratorTrip": "outages",

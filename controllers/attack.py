@@ -7,15 +7,15 @@ from collections.abc import Sequence
 import numpy as np
 from pandapower.auxiliary import pandapowerNet
 
-from gridsentry.arguments import real_number
-from gridsentry.arrays import Floats
+from gridsentry.base.arguments import real_number
+from gridsentry.base.arrays import Floats
+from gridsentry.base.errors import InputError
 from gridsentry.channels import measure_of
 from gridsentry.controllers.edits import cells
 from gridsentry.controllers.elements import find_bus
 from gridsentry.controllers.event import nonzero
 from gridsentry.controllers.meter_events import MeterEvent, Tampering
 from gridsentry.controllers.model import grid_model
-from gridsentry.errors import InputError
 from gridsentry.grid.equations import Equations
 from gridsentry.grid.meters import MeterRows
 from gridsentry.grid.network import connect

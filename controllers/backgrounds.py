@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from pandapower.auxiliary import pandapowerNet
 
-from gridsentry.arguments import real_number, whole_number
-from gridsentry.arrays import Floats
+from gridsentry.base.arguments import real_number, whole_number
+from gridsentry.base.arrays import Floats
+from gridsentry.base.errors import InputError, unknown
+from gridsentry.base.seeds import random_stream
 from gridsentry.channels import parse_channel
 from gridsentry.controllers.base import StageController
 from gridsentry.controllers.edits import Edits, cells
 from gridsentry.controllers.frames import set_column
-from gridsentry.errors import InputError, unknown
-from gridsentry.seeds import random_stream
 
 NOISY_TABLES = ("load", "sgen", "storage")
 # The dtype kinds of the columns that a profile may write; pandapower keeps bus numbers unsigned.

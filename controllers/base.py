@@ -8,7 +8,7 @@ from pandapower.control.basic_controller import Controller
 from gridsentry.controllers.edits import Edits
 from gridsentry.controllers.power_flow.flow import forget
 from gridsentry.controllers.stage import STAGE_KEY, Stage, undo_edits
-from gridsentry.result import FORMAT
+from gridsentry.results.result import FORMAT
 
 PUBLIC_MODULE = "gridsentry.controllers"
 # ConstControl's level, whose one solve we share.

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandapower.auxiliary import pandapowerNet
 
-from gridsentry.arrays import Flags
+from gridsentry.base.arrays import Flags
 from gridsentry.controllers.frames import column_array, set_column
 
 

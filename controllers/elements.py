@@ -2,8 +2,8 @@
 
 from pandapower.auxiliary import pandapowerNet
 
-from gridsentry.arguments import whole_number
-from gridsentry.errors import InputError, unknown
+from gridsentry.base.arguments import whole_number
+from gridsentry.base.errors import InputError, unknown
 
 # These tables' elements stand at one bus, which their channels blame.
 BUS_ELEMENTS = ("load", "sgen", "gen", "storage", "ext_grid", "shunt", "ward", "xward", "motor")

@@ -4,11 +4,11 @@ from typing import Any, ClassVar
 
 from pandapower.auxiliary import pandapowerNet
 
-from gridsentry.arguments import real_number, whole_number
+from gridsentry.base.arguments import real_number, whole_number
+from gridsentry.base.errors import InputError
 from gridsentry.controllers.base import StageController
 from gridsentry.controllers.edits import Edits
 from gridsentry.controllers.elements import terminals
-from gridsentry.errors import InputError
 
 
 class Event(StageController):

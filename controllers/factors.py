@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gridsentry.arrays import Floats
-from gridsentry.errors import InputError
+from gridsentry.base.arrays import Floats
+from gridsentry.base.errors import InputError
 
 
 class OutsideFactors:

@@ -14,7 +14,7 @@ from pandas._config import using_copy_on_write
 from pandas.core.arrays.masked import BaseMaskedArray
 from pandas.core.internals import BlockManager
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 
 Fingerprint = Callable[[], object]
 

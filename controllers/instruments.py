@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
+from gridsentry.base.seeds import random_stream
 from gridsentry.controllers.channel_plan import ChannelPlan
 from gridsentry.controllers.meter_events import Tampering
-from gridsentry.seeds import random_stream
 
 # Each channel draws its noise for this many steps at once.
 NOISE_BLOCK_STEPS = 250

@@ -1,12 +1,12 @@
 """The table of event kinds, from which the scenario schema and campaigns are derived."""
 
+from gridsentry.base.errors import InputError, unknown
 from gridsentry.controllers.attack import StealthAttack
 from gridsentry.controllers.event import Event
 from gridsentry.controllers.line_fault import LineFault
 from gridsentry.controllers.load_events import LoadOscillation, LoadRamp, LoadStep
 from gridsentry.controllers.meter_events import MeterBias, MeterDrift, MeterDropout, MeterStuck
 from gridsentry.controllers.outages import GeneratorTrip, LineOverheating, LineTrip
-from gridsentry.errors import InputError, unknown
 
 _EVENTS: tuple[type[Event], ...] = (
     LoadStep,

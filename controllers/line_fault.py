@@ -4,12 +4,12 @@ import math
 
 from pandapower.auxiliary import pandapowerNet
 
-from gridsentry.arguments import real_number
-from gridsentry.arrays import Flags
+from gridsentry.base.arguments import real_number
+from gridsentry.base.arrays import Flags
+from gridsentry.base.errors import InputError
 from gridsentry.controllers.edits import Edits, cells, write_cells
 from gridsentry.controllers.elements import find_element
 from gridsentry.controllers.event import Event
-from gridsentry.errors import InputError
 from gridsentry.grid.faulted_line import line_with_faults
 
 _FLOWS = ("p_from_mw", "q_from_mvar", "p_to_mw", "q_to_mvar", "pl_mw", "ql_mvar", "i_from_ka", "i_to_ka")

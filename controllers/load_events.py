@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from pandapower.auxiliary import pandapowerNet
 
-from gridsentry.arguments import real_number, whole_number
+from gridsentry.base.arguments import real_number, whole_number
 from gridsentry.controllers.edits import Edits, cells, write_cells
 from gridsentry.controllers.elements import find_bus
 from gridsentry.controllers.event import Event, nonzero

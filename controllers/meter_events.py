@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from pandapower.auxiliary import pandapowerNet
 
-from gridsentry.arrays import Flags, Floats
+from gridsentry.base.arrays import Flags, Floats
+from gridsentry.base.errors import unknown
 from gridsentry.channels import unit_of
 from gridsentry.controllers.edits import Edits
 from gridsentry.controllers.event import Event, nonzero
-from gridsentry.errors import unknown
 
 
 @dataclass(frozen=True)

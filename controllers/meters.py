@@ -12,13 +12,13 @@ from pandapower.auxiliary import pandapowerNet
 from pandapower.control import ConstControl
 from pandapower.control.controller.trafo_control import TrafoController
 
-from gridsentry.arguments import name_list, real_number, whole_number
-from gridsentry.arrays import Floats
+from gridsentry.base.arguments import name_list, real_number, whole_number
+from gridsentry.base.arrays import Floats
+from gridsentry.base.errors import unknown
+from gridsentry.base.seeds import random_stream
 from gridsentry.channels import STATUS_QUANTITIES, is_status, parse_channel, select_channels
 from gridsentry.controllers.backgrounds import TableProfile
-from gridsentry.errors import unknown
 from gridsentry.noise import NoiseSpec
-from gridsentry.seeds import random_stream
 
 _BRANCH_ENDS = {"line": ("from", "to"), "trafo": ("hv", "lv"), "trafo3w": ("hv", "mv", "lv")}
 _VOLTAGE = [("bus", "vm_pu")]

@@ -12,12 +12,12 @@ from pandapower.pypower.idx_brch import F_BUS, SHIFT, T_BUS
 from pandapower.pypower.idx_bus import BASE_KV
 from pandapower.pypower.makeYbus import branch_vectors
 
-from gridsentry.arrays import Complexes
+from gridsentry.base.arrays import Complexes
+from gridsentry.base.errors import InputError
+from gridsentry.base.limits import MAX_MODEL_ERROR
+from gridsentry.base.seeds import random_stream
 from gridsentry.controllers.model_devices import devices
-from gridsentry.errors import InputError
 from gridsentry.grid.model import Branches, GridModel, Switch, TapChanger, scale_impedances
-from gridsentry.limits import MAX_MODEL_ERROR
-from gridsentry.seeds import random_stream
 
 # The ends that channels name, for each block of rows that pandapower gives a table's branches.
 SIDES = {

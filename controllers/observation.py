@@ -11,7 +11,10 @@ import pandas as pd
 from pandapower.auxiliary import pandapowerNet
 
 from gridsentry import controllers
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
+from gridsentry.base.errors import InputError
+from gridsentry.base.limits import MAX_READINGS, check_limit
+from gridsentry.base.logs import StepLog
 from gridsentry.controllers.elements import buses_of_elements
 from gridsentry.controllers.event import Event
 from gridsentry.controllers.instruments import Instruments
@@ -20,10 +23,7 @@ from gridsentry.controllers.meter_events import MeterEvent, Tampering
 from gridsentry.controllers.meters import find_channels
 from gridsentry.controllers.readout import Readout
 from gridsentry.controllers.stage import Stage
-from gridsentry.errors import InputError
-from gridsentry.limits import MAX_READINGS, check_limit
-from gridsentry.logs import StepLog
-from gridsentry.result import Result
+from gridsentry.results.result import Result
 from gridsentry.sentry import Sentry
 from gridsentry.settings import default_baseline_steps
 

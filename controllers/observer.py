@@ -13,18 +13,18 @@ from pandapower.auxiliary import pandapowerNet
 from pandapower.control.basic_controller import Controller
 from pandapower.timeseries import OutputWriter
 
-from gridsentry.arguments import real_number, whole_number
+from gridsentry.base.arguments import real_number, whole_number
+from gridsentry.base.errors import InputError
+from gridsentry.base.limits import MAX_MODEL_ERROR
 from gridsentry.controllers.base import StageController
 from gridsentry.controllers.channel_plan import ChannelPlan, plan_channels
 from gridsentry.controllers.factors import OutsideFactors
 from gridsentry.controllers.meters import Meters, power_noise_mw
 from gridsentry.controllers.observation import Observation
-from gridsentry.errors import InputError
-from gridsentry.limits import MAX_MODEL_ERROR
 from gridsentry.monitors.kinds import is_ours, kind_of, monitor_class, named_monitors, parameters_of
-from gridsentry.monitors.protocol import Episode, Monitor
-from gridsentry.result import Result
-from gridsentry.scoring import GRACE_STEPS, MAX_DELAY
+from gridsentry.protocol import Episode, Monitor
+from gridsentry.results.result import Result
+from gridsentry.results.scoring import GRACE_STEPS, MAX_DELAY
 from gridsentry.settings import BASELINE_STEPS, check_settings
 
 logger = logging.getLogger(__name__)

@@ -2,11 +2,11 @@
 
 from pandapower.auxiliary import pandapowerNet
 
-from gridsentry.arguments import real_number
+from gridsentry.base.arguments import real_number
+from gridsentry.base.errors import InputError
 from gridsentry.controllers.edits import Edits, cells
 from gridsentry.controllers.elements import find_element
 from gridsentry.controllers.event import Event
-from gridsentry.errors import InputError
 
 
 def take_out(net: pandapowerNet, edits: Edits, table: str, index: int) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pandapower.auxiliary import pandapowerNet
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.channels import STATUS_QUANTITIES, parse_channel
 from gridsentry.controllers.edits import cells
 

@@ -1,18 +1,18 @@
 """Online monitors for power grids, their alarms, and their scores against the truth."""
 
-from gridsentry.lazy import lazy_exports
+from gridsentry.base.lazy import lazy_exports
 
 __version__ = "0.1.0"
 
 _EXPORTS = {
-    "Context": "monitors.protocol",
-    "Episode": "monitors.protocol",
+    "Context": "protocol",
+    "Episode": "protocol",
     "FcmMonitor": "monitors.fcm",
-    "Finding": "monitors.protocol",
+    "Finding": "protocol",
     "GridModel": "grid.model",
-    "InputError": "errors",
-    "Monitor": "monitors.protocol",
-    "Result": "result",
+    "InputError": "base.errors",
+    "Monitor": "protocol",
+    "Result": "results.result",
     "RingMonitor": "monitors.ring",
     "ScanMonitor": "monitors.scan",
     "Sentry": "sentry",

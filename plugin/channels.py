@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from gridsentry.arguments import name_list
-from gridsentry.errors import unknown
+from gridsentry.base.arguments import name_list
+from gridsentry.base.errors import unknown
 
 # Inputs of the grid that an operator knows exactly; a change of one is a known operation.
 STATUS_QUANTITIES = frozenset({"tap_pos", "closed", "in_service", "step"})

@@ -9,9 +9,9 @@ from numbers import Real
 
 import numpy as np
 
-from gridsentry.arrays import Flags, Floats
+from gridsentry.base.arrays import Flags, Floats
+from gridsentry.base.errors import InputError, unknown
 from gridsentry.channels import parse_channel
-from gridsentry.errors import InputError, unknown
 
 # A standard deviation in the channel's unit, "0.5%" of the reading, or a signal-to-noise ratio, "40 dB".
 NoiseLevel = float | str

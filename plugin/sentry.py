@@ -10,20 +10,20 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from gridsentry.arguments import whole_number
-from gridsentry.arrays import Floats
+from gridsentry.base.arguments import whole_number
+from gridsentry.base.arrays import Floats
+from gridsentry.base.errors import InputError
+from gridsentry.base.logs import StepLog, StepRecord
+from gridsentry.base.seeds import random_stream
+from gridsentry.base.threads import single_thread
 from gridsentry.channels import element_of, in_channel_order, is_status, select_channels
-from gridsentry.errors import InputError
-from gridsentry.logs import StepLog, StepRecord
+from gridsentry.conditioning.feed import Feed
 from gridsentry.monitors.kinds import factors_of, kind_of, named_monitors, parameters_of
-from gridsentry.monitors.protocol import Context, Episode, Monitor
 from gridsentry.noise import NoiseSpec, stated_noise
-from gridsentry.result import Result, run_facts
-from gridsentry.scoring import GRACE_STEPS, MAX_DELAY, Scorer, detection_table
-from gridsentry.seeds import random_stream
+from gridsentry.protocol import Context, Episode, Monitor
+from gridsentry.results.result import Result, run_facts
+from gridsentry.results.scoring import GRACE_STEPS, MAX_DELAY, Scorer, detection_table
 from gridsentry.settings import BASELINE_STEPS, check_settings, checked_channels
-from gridsentry.streams.feed import Feed
-from gridsentry.threads import single_thread
 from gridsentry.watch import Watch
 
 if TYPE_CHECKING:

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from gridsentry.arguments import name_list, real_number, whole_number
-from gridsentry.errors import InputError
-from gridsentry.limits import MAX_CHANNELS, MAX_MONITORS, check_limit
+from gridsentry.base.arguments import name_list, real_number, whole_number
+from gridsentry.base.errors import InputError
+from gridsentry.base.limits import MAX_CHANNELS, MAX_MONITORS, check_limit
 
 BASELINE_STEPS = 500
 # Fewer steps cannot be split into a head to fit on and a tail to calibrate on.

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from gridsentry.alarms.episodes import Alarm
-from gridsentry.arrays import Floats
-from gridsentry.errors import InputError
-from gridsentry.logs import StepLog
-from gridsentry.monitors.protocol import Context, Episode, Monitor
-from gridsentry.streams.feed import Feed
+from gridsentry.base.arrays import Floats
+from gridsentry.base.errors import InputError
+from gridsentry.base.logs import StepLog
+from gridsentry.conditioning.feed import Feed
+from gridsentry.protocol import Context, Episode, Monitor
 
 logger = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from copy import deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gridsentry.base.errors import InputError, unknown
 from gridsentry.cases.files import check_file
-from gridsentry.errors import InputError, unknown
 
 if TYPE_CHECKING:
     from pandapower import pandapowerNet

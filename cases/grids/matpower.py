@@ -13,8 +13,8 @@ from pandapower.pypower.idx_bus import BASE_KV, BS, BUS_I
 from pandapower.pypower.idx_gen import GEN_BUS, GEN_STATUS
 from scipy.io import loadmat
 
-from gridsentry.arrays import Floats
-from gridsentry.errors import InputError
+from gridsentry.base.arrays import Floats
+from gridsentry.base.errors import InputError
 
 _MATRICES = ("bus", "gen", "branch")
 # Several of MATPOWER's cases give no voltage levels. Per-unit results do not depend on this one.

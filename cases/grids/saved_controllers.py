@@ -3,7 +3,7 @@
 import pandas as pd
 from pandapower import pandapowerNet
 
-from gridsentry.errors import InputError
+from gridsentry.base.errors import InputError
 
 # Objects of a DERController that `to_json` turns into their descriptions.
 _LOST_IN_SAVING = ("q_model", "pqv_area")

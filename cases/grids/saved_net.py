@@ -20,7 +20,7 @@ from pandapower.convert_format import convert_format
 from pandapower.io_utils import FromSerializableRegistry, JSONSerializableClass, pp_hook
 
 import gridsentry.controllers
-from gridsentry.errors import InputError
+from gridsentry.base.errors import InputError
 
 logger = logging.getLogger(__name__)
 

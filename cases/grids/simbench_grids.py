@@ -13,7 +13,7 @@ import simbench
 from pandapower import pandapowerNet
 from simbench.networks import extract_simbench_grids_from_csv as extraction
 
-from gridsentry.errors import unknown
+from gridsentry.base.errors import unknown
 
 
 def load_simbench(code: str) -> pandapowerNet:

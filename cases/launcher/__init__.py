@@ -7,13 +7,13 @@ from typing import Any
 import click
 
 from gridsentry import __version__
+from gridsentry.base.errors import InputError
 from gridsentry.cases.launcher.cases import list_cases, show
 from gridsentry.cases.launcher.replay import replay
 from gridsentry.cases.launcher.report import report
 from gridsentry.cases.launcher.run import run
 from gridsentry.cases.launcher.sweep import sweep
 from gridsentry.cases.launcher.validate import validate
-from gridsentry.errors import InputError
 
 INTERRUPTED = 130
 

@@ -2,8 +2,8 @@
 
 import click
 
+from gridsentry.base.errors import unknown
 from gridsentry.cases.catalogue import bundled_cases, scenario_path
-from gridsentry.errors import unknown
 
 
 @click.command("list")

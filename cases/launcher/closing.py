@@ -6,12 +6,12 @@ from typing import Protocol
 import click
 import pandas as pd
 
+from gridsentry.base.wording import figure_text
 from gridsentry.cases.launcher.options import Shared, fresh_folder
 from gridsentry.cases.launcher.terminal import print_table, progress_bar
-from gridsentry.result import Result
-from gridsentry.run_folder import DETECTIONS, REPORT
-from gridsentry.verdicts import alarm_spans, event_text, finding_text, hits, on_since, span_text, strays
-from gridsentry.wording import figure_text
+from gridsentry.results.result import Result
+from gridsentry.results.run_folder import DETECTIONS, REPORT
+from gridsentry.results.verdicts import alarm_spans, event_text, finding_text, hits, on_since, span_text, strays
 
 # Longer lists are for the files and the report.
 ROWS_SHOWN = 30

@@ -43,7 +43,7 @@ def replay(
     from gridsentry.cases.plugins import load_plugins
     from gridsentry.cases.recordings.playback import Playback
     from gridsentry.cases.recordings.settings import load_settings
-    from gridsentry.run_folder import check_destination
+    from gridsentry.results.run_folder import check_destination
 
     given = {
         "baseline_steps": baseline,

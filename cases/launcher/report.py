@@ -9,11 +9,11 @@ import click
 @click.argument("folder", type=Path, metavar="DIR")
 def report(folder: Path) -> None:
     """Write the report.html of a run's or a sweep's folder."""
+    from gridsentry.base.files import write_text
     from gridsentry.cases.sweeps.folder import MANIFEST
-    from gridsentry.files import write_text
     from gridsentry.report import report_html
-    from gridsentry.result import Result
-    from gridsentry.run_folder import REPORT
+    from gridsentry.results.result import Result
+    from gridsentry.results.run_folder import REPORT
 
     if (folder / MANIFEST).exists():
         from gridsentry.cases.sweeps.saved import Sweep

@@ -14,7 +14,7 @@ def run(case: str, seed: int | None, shared: Shared) -> None:
     from gridsentry.cases.launcher.closing import run_to_folder
     from gridsentry.cases.plugins import load_plugins
     from gridsentry.cases.scenario.load import load_scenario
-    from gridsentry.run_folder import check_destination
+    from gridsentry.results.run_folder import check_destination
 
     scenario = load_scenario(case, shared.overrides | ({} if seed is None else {"seed": seed}))
     check_destination(shared.out or fresh_folder(case), shared.overwrite)

@@ -10,7 +10,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
-from gridsentry.wording import printable
+from gridsentry.base.wording import printable
 
 # A pipe or a file has no width, and a wrapped cell could not be searched for.
 UNBOUNDED_WIDTH = 1000

@@ -4,8 +4,8 @@ import logging
 
 import click
 
+from gridsentry.base.errors import unknown
 from gridsentry.cases.validation import SUITES, run_suite
-from gridsentry.errors import unknown
 
 DEFAULT_SEED = 7001
 _OUTCOMES = {True: "ok", False: "MISS", None: ""}

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from gridsentry.base.errors import InputError
 from gridsentry.cases.recordings.playback import Playback
 from gridsentry.cases.recordings.settings import replay_settings
 from gridsentry.cases.tables.read import Source
-from gridsentry.errors import InputError
 from gridsentry.monitors.kinds import named_monitors
-from gridsentry.monitors.protocol import Monitor
 from gridsentry.noise import NoiseSpec
-from gridsentry.result import Result
+from gridsentry.protocol import Monitor
+from gridsentry.results.result import Result
 
 if TYPE_CHECKING:
     from pandapower import pandapowerNet

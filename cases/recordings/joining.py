@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from gridsentry.base.errors import InputError
+from gridsentry.base.limits import MAX_STEPS
 from gridsentry.cases.tables.cells import check_size
 from gridsentry.cases.tables.clock import Ticks, nanoseconds, steady_ticks
 from gridsentry.cases.tables.table import Table, listed
-from gridsentry.errors import InputError
-from gridsentry.limits import MAX_STEPS
 
 
 def join_tables(tables: Sequence[Table], *, thinned: bool = False) -> Table:

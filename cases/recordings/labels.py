@@ -5,7 +5,9 @@ import re
 import numpy as np
 import pandas as pd
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
+from gridsentry.base.errors import InputError
+from gridsentry.base.limits import MAX_EVENTS, MAX_STEPS, check_limit
 from gridsentry.cases.recordings.resampling import duration_of
 from gridsentry.cases.recordings.timeline import Timeline
 from gridsentry.cases.tables.cells import Cells, text_of
@@ -15,9 +17,7 @@ from gridsentry.cases.tables.read import Source, read_cells
 from gridsentry.cases.tables.table import Table
 from gridsentry.cases.tables.time_column import time_of
 from gridsentry.cases.tables.times import dates_from_numbers, holds_times, to_times
-from gridsentry.errors import InputError
-from gridsentry.files import unguarded
-from gridsentry.limits import MAX_EVENTS, MAX_STEPS, check_limit
+from gridsentry.results.csv_files import unguarded
 
 _START_NAMES = ("start", "start step", "start time", "start date", "begin", "onset", "from")
 _OTHER_START_NAMES = ("timestamp", "datetime", "time", "step", "date")

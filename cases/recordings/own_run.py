@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from gridsentry.cases.recordings.settings import ReplaySettings, replay_settings
-from gridsentry.run_folder import MEASUREMENTS, SUMMARY, read_saved_table, read_summary
+from gridsentry.results.run_folder import MEASUREMENTS, SUMMARY, read_saved_table, read_summary
 
 logger = logging.getLogger(__name__)
 

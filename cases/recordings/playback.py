@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from gridsentry.base.errors import InputError
 from gridsentry.cases.recordings.labels import read_truth
 from gridsentry.cases.recordings.own_run import with_run_defaults
 from gridsentry.cases.recordings.recording import read_recording
@@ -18,11 +19,10 @@ from gridsentry.cases.recordings.site import site_of
 from gridsentry.cases.scenario.monitors import build_monitors, resolved_tables
 from gridsentry.cases.scenario.sections import at_key
 from gridsentry.cases.tables.read import Source
-from gridsentry.errors import InputError
 from gridsentry.monitors.kinds import factors_of
-from gridsentry.monitors.protocol import Monitor
 from gridsentry.noise import resolve_noise
-from gridsentry.result import Result, attach_time
+from gridsentry.protocol import Monitor
+from gridsentry.results.result import Result, attach_time
 from gridsentry.sentry import Sentry
 from gridsentry.settings import default_baseline_steps
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from gridsentry.base.errors import InputError, unknown
 from gridsentry.cases.recordings.joining import join_tables
 from gridsentry.cases.recordings.resampling import period_of, resample
 from gridsentry.cases.recordings.tag_map import apply_map, read_map
@@ -9,7 +10,6 @@ from gridsentry.cases.tables.options import TableOptions
 from gridsentry.cases.tables.read import Source, is_match, read_table, without_columns
 from gridsentry.cases.tables.table import Table
 from gridsentry.channels import is_status
-from gridsentry.errors import InputError, unknown
 
 
 def read_recording(

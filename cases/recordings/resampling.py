@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from gridsentry.base.errors import InputError
+from gridsentry.base.limits import MAX_STEPS
 from gridsentry.cases.tables.cells import check_size
 from gridsentry.cases.tables.clock import steady_ticks
 from gridsentry.cases.tables.table import Table
-from gridsentry.errors import InputError
-from gridsentry.limits import MAX_STEPS
 
 _DURATION = re.compile(r"(\d+(\.\d+)? ?([nu]s|ms|s|sec|seconds?|m|min|minutes?|h|hours?|d|days?) ?)*(\d+(:\d\d){1,2})?")
 

@@ -7,13 +7,13 @@ from typing import Any
 import tomli_w
 from pydantic import Field
 
+from gridsentry.base.errors import InputError
 from gridsentry.cases.grids import is_grid_file
 from gridsentry.cases.scenario.load import read_toml
 from gridsentry.cases.scenario.overrides import overridden
 from gridsentry.cases.scenario.schema import Count, Monitoring, NoiseTable, Positive
 from gridsentry.cases.scenario.sections import Section, validated
-from gridsentry.errors import InputError
-from gridsentry.result import FORMAT
+from gridsentry.results.result import FORMAT
 
 
 class RecordedMeters(Section):

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from gridsentry.base.errors import InputError, unknown
 from gridsentry.cases.grids import load_grid
 from gridsentry.cases.recordings.settings import ReplaySettings
 from gridsentry.channels import parse_channel
-from gridsentry.errors import InputError, unknown
-from gridsentry.monitors.protocol import Monitor
+from gridsentry.protocol import Monitor
 
 if TYPE_CHECKING:
     from pandapower import pandapowerNet

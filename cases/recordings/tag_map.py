@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
+from gridsentry.base.errors import InputError, unknown
 from gridsentry.cases.tables.cells import Cells, text_of, tidy_name
 from gridsentry.cases.tables.numbers import required_numbers
 from gridsentry.cases.tables.options import TableOptions
 from gridsentry.cases.tables.read import Source, read_cells
 from gridsentry.cases.tables.table import Table, listed
 from gridsentry.channels import parse_channel
-from gridsentry.errors import InputError, unknown
 
 _TAG_NAMES = ("tag", "tag name", "column", "point", "signal", "name")
 _SCALE_NAMES = ("scale", "scaling", "factor", "multiplier")

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
+from gridsentry.base.errors import InputError
 from gridsentry.cases.tables.clock import HOUR, nanoseconds, steady_ticks
 from gridsentry.cases.tables.times import DAY, EPOCH, MIXED_OFFSETS, SECOND
-from gridsentry.errors import InputError
 
 # Builds the error for a row, from the end of a sentence that starts with the row's value.
 Refusal = Callable[[int, str], InputError]

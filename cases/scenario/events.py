@@ -6,6 +6,7 @@ from typing import Any
 from pandapower.auxiliary import pandapowerNet
 from pandapower.topology import unsupplied_buses
 
+from gridsentry.base.errors import InputError
 from gridsentry.cases.scenario.schema import Scenario
 from gridsentry.cases.scenario.sections import at_key, construct
 from gridsentry.channels import is_status
@@ -16,7 +17,6 @@ from gridsentry.controllers.event import Event
 from gridsentry.controllers.kinds import event_class
 from gridsentry.controllers.meter_events import MeterEvent
 from gridsentry.controllers.outages import GeneratorTrip
-from gridsentry.errors import InputError
 
 _SWITCHED_TABLES = ("switch", "line", "trafo", "bus")
 

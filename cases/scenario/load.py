@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from gridsentry.base.errors import InputError
+from gridsentry.base.limits import MAX_SCENARIO_BYTES, check_limit
 from gridsentry.cases.catalogue import BUNDLED, scenario_path
 from gridsentry.cases.files import check_file
 from gridsentry.cases.grids import is_grid_file
 from gridsentry.cases.scenario.overrides import overridden
 from gridsentry.cases.scenario.schema import Scenario
 from gridsentry.cases.scenario.sections import validated
-from gridsentry.errors import InputError
-from gridsentry.limits import MAX_SCENARIO_BYTES, check_limit
 
 ScenarioSource = str | Path | Mapping[str, Any] | Scenario
 

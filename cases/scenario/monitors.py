@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gridsentry.base.errors import InputError
 from gridsentry.cases.scenario.sections import at_key, construct
-from gridsentry.errors import InputError
 from gridsentry.monitors.kinds import is_ours, monitor_class, name_monitors, parameters_of
-from gridsentry.monitors.protocol import Monitor
+from gridsentry.protocol import Monitor
 
 
 def build_monitors(tables: Sequence[Mapping[str, Any]], plugins: Mapping[str, type] | None) -> dict[str, Monitor]:

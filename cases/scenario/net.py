@@ -7,11 +7,11 @@ from pandapower.auxiliary import pandapowerNet
 from pandapower.control import DiscreteTapControl
 from pandapower.timeseries import OutputWriter
 
+from gridsentry.base.errors import InputError
 from gridsentry.cases.scenario.schema import BaseLoad, Scenario, TapController
 from gridsentry.controllers.backgrounds import LoadNoise
 from gridsentry.controllers.elements import find_bus, find_element
 from gridsentry.controllers.observer import Observer
-from gridsentry.errors import InputError
 
 
 class _NoFiles(OutputWriter):

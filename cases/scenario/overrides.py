@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
-from gridsentry.errors import InputError
+from gridsentry.base.errors import InputError
 from gridsentry.monitors.kinds import DEFAULT_KIND
 
 

@@ -6,14 +6,14 @@ from typing import Annotated, Any, Literal, Self
 import tomli_w
 from pydantic import BeforeValidator, Field, model_validator
 
-from gridsentry.arguments import MAX_WHOLE
+from gridsentry.base.arguments import MAX_WHOLE
+from gridsentry.base.errors import InputError
+from gridsentry.base.limits import MAX_EVENTS, MAX_MODEL_ERROR, MAX_MONITORS, MAX_STEPS, check_limit
 from gridsentry.cases.scenario.sections import Section, construct
 from gridsentry.cases.tables.options import TableOptions
-from gridsentry.errors import InputError
-from gridsentry.limits import MAX_EVENTS, MAX_MODEL_ERROR, MAX_MONITORS, MAX_STEPS, check_limit
 from gridsentry.monitors.kinds import DEFAULT_KIND
-from gridsentry.result import FORMAT
-from gridsentry.scoring import GRACE_STEPS, MAX_DELAY
+from gridsentry.results.result import FORMAT
+from gridsentry.results.scoring import GRACE_STEPS, MAX_DELAY
 from gridsentry.settings import MIN_BASELINE_STEPS, default_baseline_steps
 
 Count = Annotated[int, Field(ge=1, le=MAX_WHOLE)]

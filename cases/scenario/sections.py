@@ -9,7 +9,7 @@ from typing import Any, TypeVar, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError, model_validator
 
-from gridsentry.errors import InputError, unknown
+from gridsentry.base.errors import InputError, unknown
 
 Built = TypeVar("Built")
 

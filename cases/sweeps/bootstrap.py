@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import betaincinv, ndtr, stdtrit
 
-from gridsentry.arrays import Floats
-from gridsentry.seeds import random_stream
+from gridsentry.base.arrays import Floats
+from gridsentry.base.seeds import random_stream
 
 RESAMPLES = 2000
 CONFIDENCE = 0.95

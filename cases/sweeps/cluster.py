@@ -6,9 +6,9 @@ import warnings
 from concurrent.futures import CancelledError
 from typing import Any
 
+from gridsentry.base.errors import InputError
 from gridsentry.cases.sweeps.job import Job, Outcome, run_job
 from gridsentry.cases.sweeps.workers import POLL_SECONDS
-from gridsentry.errors import InputError
 
 logger = logging.getLogger(__name__)
 _DASK_LOGGER = logging.getLogger("distributed.client")

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from gridsentry.base.errors import unknown
 from gridsentry.cases.sweeps.design import Design
 from gridsentry.cases.sweeps.tally import Entry, Tally, pooled
 from gridsentry.cases.sweeps.values import setting_text
-from gridsentry.errors import unknown
 
 
 class Contender(NamedTuple):

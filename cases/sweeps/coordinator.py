@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from gridsentry.arguments import whole_number
+from gridsentry.base.arguments import whole_number
+from gridsentry.base.errors import InputError
 from gridsentry.cases.scenario.load import ScenarioSource
 from gridsentry.cases.sweeps import folder as folders
 from gridsentry.cases.sweeps.design import Run
@@ -15,8 +16,7 @@ from gridsentry.cases.sweeps.plan import Plan, in_setting
 from gridsentry.cases.sweeps.saved import Sweep
 from gridsentry.cases.sweeps.table import write_table
 from gridsentry.cases.sweeps.workers import Workers, farm_out
-from gridsentry.errors import InputError
-from gridsentry.run_folder import REPORT
+from gridsentry.results.run_folder import REPORT
 
 logger = logging.getLogger(__name__)
 

@@ -9,11 +9,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from gridsentry.base.errors import InputError
+from gridsentry.base.files import STAGING_PREFIX, nearest_existing, staging, write_text
 from gridsentry.cases.sweeps.design import Design, Run
 from gridsentry.cases.sweeps.job import Outcome
-from gridsentry.errors import InputError
-from gridsentry.files import STAGING_PREFIX, nearest_existing, staging, write_text
-from gridsentry.run_folder import ENTRIES, REPORT, SUMMARY, TABLES, check_format, read_summary, table_path
+from gridsentry.results.run_folder import ENTRIES, REPORT, SUMMARY, TABLES, check_format, read_summary, table_path
 
 MANIFEST, TABLE, RUNS = "sweep.json", "sweep.csv", "runs"
 # What makes another sweep, in the order in which a difference is named.

@@ -11,8 +11,8 @@ from threading import Lock
 from typing import Any
 
 from gridsentry import __version__
+from gridsentry.base.errors import InputError
 from gridsentry.cases.sweeps.design import Run
-from gridsentry.errors import InputError
 
 # A Dask worker may have many threads. Runs hold the interpreter anyway, and they share its loggers and BLAS.
 _ONE_RUN_AT_A_TIME = Lock()

@@ -7,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from gridsentry.arguments import name_list
+from gridsentry.base.arguments import name_list
+from gridsentry.base.errors import InputError, unknown
+from gridsentry.base.limits import MAX_READINGS, check_limit
 from gridsentry.cases.sweeps.design import Run
 from gridsentry.cases.sweeps.folder import run_path, saved_summary
 from gridsentry.cases.sweeps.runs import scorer_of
 from gridsentry.cases.sweeps.saved import Sweep
 from gridsentry.cases.sweeps.table import run_cells
 from gridsentry.channels import select_channels
-from gridsentry.errors import InputError, unknown
-from gridsentry.limits import MAX_READINGS, check_limit
-from gridsentry.result import Result
+from gridsentry.results.result import Result
 
 _OF_THE_EVENT = {"event": "Int64", "kind": object, "element": object, "size": float, "position": float}
 

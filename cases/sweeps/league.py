@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.cases.sweeps.bootstrap import Bootstrap, Interval
 from gridsentry.cases.sweeps.contenders import Contender
 from gridsentry.cases.sweeps.table import key_column, setting_cells

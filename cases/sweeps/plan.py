@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from gridsentry import __version__
-from gridsentry.arguments import whole_number
+from gridsentry.base.arguments import whole_number
+from gridsentry.base.errors import InputError
+from gridsentry.base.limits import MAX_RUNS, check_limit
 from gridsentry.cases.files import content_digest
 from gridsentry.cases.plugins import read_plugins, run_plugins
 from gridsentry.cases.scenario.load import ScenarioSource, read_source, resolve_scenario, scenario_files
@@ -20,9 +22,7 @@ from gridsentry.cases.scenario.sections import at_key
 from gridsentry.cases.sweeps.design import Design, Run
 from gridsentry.cases.sweeps.job import Job
 from gridsentry.cases.sweeps.values import checked_values, setting_text
-from gridsentry.errors import InputError
-from gridsentry.limits import MAX_RUNS, check_limit
-from gridsentry.result import FORMAT
+from gridsentry.results.result import FORMAT
 
 # Up to this many settings are each built on their grid before the first run; of more, each value is built once.
 REHEARSED_SETTINGS = 64

@@ -15,7 +15,7 @@ from gridsentry.cases.sweeps.league import PER_1000, best_within, trade_off
 from gridsentry.cases.sweeps.sizes import detection_by_size, smallest_steps
 from gridsentry.plots import style
 from gridsentry.plots.grid import GridMap
-from gridsentry.run_folder import read_saved_table
+from gridsentry.results.run_folder import read_saved_table
 
 LEGEND_WIDTH = 52
 # Sizes that span more than this factor get a logarithmic axis.

@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gridsentry.base.wording import counted
 from gridsentry.cases.sweeps import plots
 from gridsentry.cases.sweeps.bootstrap import FEW_SEEDS
 from gridsentry.cases.sweeps.contenders import Contender, is_event_key
@@ -19,7 +20,6 @@ from gridsentry.cases.sweeps.values import setting_text, value_text
 from gridsentry.cases.sweeps.wording import league_text
 from gridsentry.report.figures import HALF, Picture, picture
 from gridsentry.report.page import Cell, Table, render_page
-from gridsentry.wording import counted
 
 if TYPE_CHECKING:
     from gridsentry.cases.sweeps.saved import Sweep

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import pandas as pd
 from pyarrow.parquet import ParquetFile
 
-from gridsentry.errors import InputError
-from gridsentry.files import unguarded
-from gridsentry.logs import StepRecord
-from gridsentry.run_folder import DETECTIONS, SCORES, TRUTH
-from gridsentry.scoring import Scorer
+from gridsentry.base.errors import InputError
+from gridsentry.base.logs import StepRecord
+from gridsentry.results.csv_files import unguarded
+from gridsentry.results.run_folder import DETECTIONS, SCORES, TRUTH
+from gridsentry.results.scoring import Scorer
 
 
 class Logs(NamedTuple):

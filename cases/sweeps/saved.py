@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from gridsentry.arguments import name_list, real_number
+from gridsentry.base.arguments import name_list, real_number
+from gridsentry.base.files import write_text
 from gridsentry.cases.sweeps import sizes
 from gridsentry.cases.sweeps.contenders import Contender, default_keys, grouped
 from gridsentry.cases.sweeps.design import Run
@@ -15,9 +16,8 @@ from gridsentry.cases.sweeps.folder import read_manifest, run_path, saved_summar
 from gridsentry.cases.sweeps.league import league_table
 from gridsentry.cases.sweeps.table import read_table, run_rows, setting_cells
 from gridsentry.cases.sweeps.tally import Entry, Tally, tally_runs
-from gridsentry.files import write_text
-from gridsentry.result import Result
-from gridsentry.run_folder import REPORT
+from gridsentry.results.result import Result
+from gridsentry.results.run_folder import REPORT
 
 
 class Sweep:

@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 import pandas as pd
 
-from gridsentry.arrays import Integers
+from gridsentry.base.arrays import Integers
 from gridsentry.cases.sweeps.bootstrap import exact_bounds
 from gridsentry.cases.sweeps.tally import Tally
 

@@ -8,12 +8,13 @@ from typing import Any
 
 import pandas as pd
 
+from gridsentry.base.files import staging
 from gridsentry.cases.sweeps.design import Design, Run
 from gridsentry.cases.sweeps.folder import RUNS, TABLE, failure_path, saved_summary
 from gridsentry.cases.sweeps.values import value_cell
-from gridsentry.files import csv_text, read_own_csv, staging
-from gridsentry.records import TEXT
-from gridsentry.result import FIGURES
+from gridsentry.results.csv_files import csv_text, read_own_csv
+from gridsentry.results.records import TEXT
+from gridsentry.results.result import FIGURES
 
 OK, FAILED = "ok", "failed"
 OWN_COLUMNS = ("monitor", *FIGURES, "missing_steps", "status", "error", "run")

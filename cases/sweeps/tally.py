@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.cases.sweeps.design import Design
 from gridsentry.cases.sweeps.folder import run_path, saved_summary
 from gridsentry.cases.sweeps.runs import read_logs, scorer_of

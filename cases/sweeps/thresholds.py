@@ -9,7 +9,7 @@ import numpy as np
 
 from gridsentry.alarms.episodes import CALM_STEPS, LINGER_STEPS
 from gridsentry.alarms.levels import RELEASE_SHARE
-from gridsentry.arrays import Flags, Floats, Integers
+from gridsentry.base.arrays import Flags, Floats, Integers
 
 # Steps of 2% around the real threshold, where the false alarms change fast, and of 19% further out.
 LEVELS = 2 ** np.concatenate([np.arange(-16, -8) / 4, np.arange(-64, 64) / 32, np.arange(8, 41) / 4])

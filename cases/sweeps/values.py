@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import PurePath
 from typing import Any
 
+from gridsentry.base.errors import InputError
 from gridsentry.cases.scenario.overrides import parse_value
-from gridsentry.errors import InputError
 
 
 def parse_values(text: str) -> list[Any]:

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from gridsentry.base.wording import figure_text
 from gridsentry.cases.sweeps.contenders import Contender
 from gridsentry.cases.sweeps.league import standings
 from gridsentry.cases.sweeps.values import value_text
-from gridsentry.wording import figure_text
 
 TITLES = {
     "events": "events",

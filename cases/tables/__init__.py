@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from gridsentry.lazy import lazy_exports
+from gridsentry.base.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from gridsentry.cases.tables.options import TableOptions as TableOptions

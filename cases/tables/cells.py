@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gridsentry.arrays import Flags
+from gridsentry.base.arrays import Flags
+from gridsentry.base.errors import InputError, unknown
+from gridsentry.base.limits import MAX_CHANNELS, MAX_READINGS, check_limit
 from gridsentry.cases.tables.table import listed
 from gridsentry.channels import is_status, parse_channel
-from gridsentry.errors import InputError, unknown
-from gridsentry.limits import MAX_CHANNELS, MAX_READINGS, check_limit
 
 Column: TypeAlias = pa.ChunkedArray
 

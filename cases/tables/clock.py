@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gridsentry.base.errors import InputError
 from gridsentry.cases.tables.times import DAY, SECOND
-from gridsentry.errors import InputError
 
 Ticks = NDArray[np.int64]
 

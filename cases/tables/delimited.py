@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from gridsentry.base.errors import InputError
+from gridsentry.base.limits import MAX_CHANNELS, MAX_STEPS, MAX_TABLE_ROWS
 from gridsentry.cases.tables.cells import Cells, check_size, column_names, is_text, trimmed
 from gridsentry.cases.tables.layout import HEAD_ROWS, Row, find_layout, is_datum
 from gridsentry.cases.tables.numbers import GAP_WORDS, PROOFS
 from gridsentry.cases.tables.options import TableOptions
 from gridsentry.cases.tables.parser import Parser, check_width, split_fields
-from gridsentry.errors import InputError
-from gridsentry.limits import MAX_CHANNELS, MAX_STEPS, MAX_TABLE_ROWS
 
 # In order of preference: a comma may also be a decimal mark.
 _SEPARATORS = "\t;,|"

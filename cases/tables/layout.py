@@ -5,9 +5,9 @@ from collections.abc import Collection
 from itertools import accumulate, zip_longest
 from typing import NamedTuple
 
+from gridsentry.base.errors import InputError
 from gridsentry.cases.tables.cells import plain
 from gridsentry.cases.tables.numbers import GAP_WORDS
-from gridsentry.errors import InputError
 
 Row = list[str]
 

@@ -9,7 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
+from gridsentry.base.errors import InputError
+from gridsentry.base.limits import MAX_STEPS
 from gridsentry.cases.tables.cells import Cells, Column, check_size, column_names, is_text, mask, plain, tidy_name
 from gridsentry.cases.tables.clock import nanoseconds, runs_backwards, steady_ticks
 from gridsentry.cases.tables.numbers import flag_values, required_numbers, to_numbers
@@ -18,8 +20,6 @@ from gridsentry.cases.tables.table import Table
 from gridsentry.cases.tables.time_column import is_counter
 from gridsentry.cases.tables.times import holds_times
 from gridsentry.channels import is_status
-from gridsentry.errors import InputError
-from gridsentry.limits import MAX_STEPS
 
 Codes = NDArray[np.unsignedinteger]
 

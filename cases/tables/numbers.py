@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.cases.tables.cells import Cells, Column, is_text, mask
 from gridsentry.cases.tables.options import TableOptions
 

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
+from gridsentry.base.errors import InputError
 from gridsentry.cases.tables.cells import is_text
 from gridsentry.cases.tables.layout import Layout, Row, is_datum
 from gridsentry.cases.tables.numbers import GAP_WORDS
-from gridsentry.errors import InputError
 
 
 def split_fields(line: str, separator: str) -> Row:

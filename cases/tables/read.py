@@ -11,6 +11,7 @@ from typing import TypeAlias
 import pandas as pd
 import pyarrow as pa
 
+from gridsentry.base.errors import InputError
 from gridsentry.cases.files import check_file
 from gridsentry.cases.tables.cells import Cells, drop_rows_without_data
 from gridsentry.cases.tables.delimited import read_delimited
@@ -20,7 +21,6 @@ from gridsentry.cases.tables.table import Table
 from gridsentry.cases.tables.time_column import take_time
 from gridsentry.cases.tables.typed import read_frame, read_parquet, read_workbook
 from gridsentry.cases.tables.wide import wide_table
-from gridsentry.errors import InputError
 
 Source: TypeAlias = str | Path | pd.DataFrame
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.cases.tables.cells import Cells, plain, unnamed
 from gridsentry.cases.tables.numbers import required_numbers, to_numbers
 from gridsentry.cases.tables.options import TableOptions

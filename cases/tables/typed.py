@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from gridsentry.base.errors import InputError, unknown
+from gridsentry.base.limits import MAX_FILE_BYTES, MAX_TABLE_ROWS, check_limit
 from gridsentry.cases.tables.cells import Cells, Column, check_size, column_names, trimmed
 from gridsentry.cases.tables.layout import HEAD_ROWS, find_layout
 from gridsentry.cases.tables.options import TableOptions
-from gridsentry.errors import InputError, unknown
-from gridsentry.limits import MAX_FILE_BYTES, MAX_TABLE_ROWS, check_limit
 
 
 def read_workbook(path: Path, options: TableOptions, known_names: Collection[str]) -> Cells:

@@ -5,7 +5,8 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
+from gridsentry.base.limits import MAX_STEPS
 from gridsentry.cases.tables.cells import Cells, check_size, plain
 from gridsentry.cases.tables.clock import runs_backwards, steady_ticks
 from gridsentry.cases.tables.numbers import to_flags, to_numbers
@@ -14,7 +15,6 @@ from gridsentry.cases.tables.table import Table
 from gridsentry.cases.tables.time_column import is_counter, names_a_time
 from gridsentry.cases.tables.times import holds_times
 from gridsentry.channels import is_status
-from gridsentry.limits import MAX_STEPS
 
 
 def wide_table(

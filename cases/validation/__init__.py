@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from importlib import import_module
 
+from gridsentry.base.errors import unknown
 from gridsentry.cases.validation.checks import Check
-from gridsentry.errors import unknown
 
 # Each suite's module, and the heading of its reference column.
 SUITES = {

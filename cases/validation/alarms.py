@@ -6,7 +6,8 @@ from math import sqrt
 import numpy as np
 import pandas as pd
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
+from gridsentry.base.seeds import random_stream
 from gridsentry.cases import load_scenario, run_scenario
 from gridsentry.cases.validation import factors
 from gridsentry.cases.validation.checks import Check
@@ -14,7 +15,6 @@ from gridsentry.cases.validation.small_steps import simbench_scenario, small_ste
 from gridsentry.cases.validation.tally import Tally
 from gridsentry.monitors.ring import RingMonitor
 from gridsentry.monitors.scan import ScanMonitor
-from gridsentry.seeds import random_stream
 from gridsentry.sentry import Sentry
 
 # Meter noise in pu and step in MW of the two settings that need no outside data.

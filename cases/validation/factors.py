@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
+from gridsentry.base.seeds import random_stream
 from gridsentry.cases import load_scenario, run_scenario
 from gridsentry.cases.validation.checks import Check
 from gridsentry.monitors.ring import RingMonitor
-from gridsentry.result import Result
-from gridsentry.scoring import MAX_DELAY
-from gridsentry.seeds import random_stream
+from gridsentry.results.result import Result
+from gridsentry.results.scoring import MAX_DELAY
 from gridsentry.sentry import Sentry
 
 TRIALS, WANTED_SHARE = 10, 0.9

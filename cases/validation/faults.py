@@ -7,6 +7,7 @@ import numpy as np
 import pandapower as pp
 import pandas as pd
 
+from gridsentry.base.seeds import random_stream
 from gridsentry.cases.grids import load_grid
 from gridsentry.cases.runner import run_scenario
 from gridsentry.cases.scenario.load import load_scenario
@@ -15,9 +16,8 @@ from gridsentry.cases.validation.tally import Tally
 from gridsentry.cases.validation.textbook import TextbookMonitor, pandapower_estimate, snapshot
 from gridsentry.controllers.model import grid_model
 from gridsentry.grid.estimator import StateEstimator
-from gridsentry.records import right_diagnosis
-from gridsentry.result import Result
-from gridsentry.seeds import random_stream
+from gridsentry.results.records import right_diagnosis
+from gridsentry.results.result import Result
 
 # Each grid's bundled campaign. The last grid had no part in the method's development.
 GRIDS = {"case14": "faults-14", "case_ieee30": "faults-30", "case118": "faults-118", "case_illinois200": "faults-118"}

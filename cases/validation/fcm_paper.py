@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from gridsentry.base.seeds import random_stream
 from gridsentry.cases.runner import run_scenario
 from gridsentry.cases.scenario.load import load_scenario
 from gridsentry.cases.validation.checks import Check
 from gridsentry.cases.validation.tally import Tally
 from gridsentry.channels import measure_of
 from gridsentry.plots.fcm import position_errors
-from gridsentry.result import Result
-from gridsentry.seeds import random_stream
+from gridsentry.results.result import Result
 
 OVERHEATING, DISCHARGE, REGIMES = "fcm-overheating-14", "fcm-discharge-30", "fcm-regimes"
 LINE_LENGTH_M, PAPER_POSITIONS_M = 12.0, (2, 4, 6, 8, 10)

@@ -6,7 +6,7 @@ import pandas as pd
 
 from gridsentry.cases import load_scenario, run_scenario
 from gridsentry.cases.validation.checks import Check
-from gridsentry.result import Result
+from gridsentry.results.result import Result
 
 FACTORS = {"bus 117": "load.97.p_mw", "bus 54": "load.45.p_mw"}
 QUIET_TOLERANCE, QUIET_AUGMENTED_TOLERANCE, MSR_TOLERANCE, EDGE_TOLERANCE = 0.005, 0.01, 0.025, 2

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from gridsentry.result import Result
+from gridsentry.results.result import Result
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ from pandapower.auxiliary import pandapowerNet
 from pandapower.estimation import estimate
 from scipy.special import chdtri
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.channels import parse_channel
 from gridsentry.controllers.meters import Meters, power_noise_mw
 from gridsentry.controllers.readout import Readout
 from gridsentry.grid.estimator import StateEstimator
-from gridsentry.monitors.protocol import Context, Episode, Finding
+from gridsentry.protocol import Context, Episode, Finding
 
 MEASUREMENT_TYPES = {"vm_pu": "v", "va_degree": "va", "p_mw": "p", "q_mvar": "q", "i_ka": "i"}
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from pandapower import pandapowerNet
 
-from gridsentry.arrays import Complexes, Floats, Integers
+from gridsentry.base.arrays import Complexes, Floats, Integers
 from gridsentry.controllers.power_flow.network import SWITCH_KINDS, Network
 
 # The rows of one array that holds the results of every branch. They are the columns of `res_line`.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from pandapower import pandapowerNet
 
-from gridsentry.arrays import Complexes, Floats, Integers
+from gridsentry.base.arrays import Complexes, Floats, Integers
 from gridsentry.controllers.power_flow.inputs import Live
 from gridsentry.controllers.power_flow.network import Network
 

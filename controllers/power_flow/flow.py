@@ -8,7 +8,7 @@ import numpy as np
 from pandapower import pandapowerNet, runpp
 from pandapower.auxiliary import NUMBA_INSTALLED
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.controllers.power_flow.coverage import reasons_to_hand_back
 from gridsentry.controllers.power_flow.inputs import Inputs
 from gridsentry.controllers.power_flow.model import Model

@@ -6,7 +6,7 @@ import numpy as np
 from pandapower import pandapowerNet
 from pandapower.pypower.idx_gen import GEN_BUS, QMAX, QMIN, SL_FAC, VG
 
-from gridsentry.arrays import Complexes, Flags, Floats
+from gridsentry.base.arrays import Complexes, Flags, Floats
 from gridsentry.controllers.power_flow.inputs import Live
 from gridsentry.controllers.power_flow.network import Network
 

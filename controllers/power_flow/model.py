@@ -5,7 +5,7 @@ import copy
 import numpy as np
 from pandapower import pandapowerNet
 
-from gridsentry.arrays import Complexes, Floats
+from gridsentry.base.arrays import Complexes, Floats
 from gridsentry.controllers.frames import FrameMaker
 from gridsentry.controllers.power_flow.branches import Branches
 from gridsentry.controllers.power_flow.consumers import Consumers, Shunts, Totals

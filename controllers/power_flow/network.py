@@ -11,7 +11,7 @@ from pandapower.pypower.makeYbus import branch_vectors
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from gridsentry.arrays import Flags, Integers
+from gridsentry.base.arrays import Flags, Integers
 from gridsentry.grid.power import PowerEquations
 
 # pandapower's own functions, each of which writes one table's parameters into its internal arrays.

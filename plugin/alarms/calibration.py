@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from gridsentry.alarms.levels import Levels, fit_levels
-from gridsentry.arrays import Floats
-from gridsentry.monitors.protocol import Monitor
+from gridsentry.base.arrays import Floats
+from gridsentry.protocol import Monitor
 
 # Scores are kept for as long as the budget takes to allow this many alarms, within limits.
 REMEMBERED_ALARMS = 8

@@ -9,8 +9,8 @@ import pandas as pd
 from gridsentry.alarms.calibration import Calibration, score_tail
 from gridsentry.alarms.levels import Levels
 from gridsentry.alarms.recovery import Recovery
-from gridsentry.arrays import Floats
-from gridsentry.monitors.protocol import Episode, Monitor
+from gridsentry.base.arrays import Floats
+from gridsentry.protocol import Episode, Monitor
 
 logger = logging.getLogger(__name__)
 
@@ -130,7 +130,7 @@ class Alarm:
             self._levels = self._calibration.levels
 
     def _close(self, episode: Episode, step: int) -> None:
-        episode.stop = step
+        episode.stop = episode.alarm_off = step
         self.open.remove(episode)
         if self._calibration and not episode.absorbed:
             self._calibration.add_from_episode(episode.peak_score)

@@ -6,7 +6,7 @@ from statistics import NormalDist
 import numpy as np
 
 from gridsentry.alarms.tail import excursions, heaviness_of, tail_excess
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 
 # Thresholds aim a little under the budget, since any one of them is off by chance.
 AIM = 0.85

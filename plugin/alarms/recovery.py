@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from gridsentry.alarms.calibration import Calibration, score_tail
-from gridsentry.arrays import Floats
-from gridsentry.monitors.protocol import Monitor
+from gridsentry.base.arrays import Floats
+from gridsentry.protocol import Monitor
 
 logger = logging.getLogger(__name__)
 

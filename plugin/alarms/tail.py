@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gridsentry.arrays import Floats, Integers
+from gridsentry.base.arrays import Floats, Integers
 
 # Peaks this close together belong to one excursion, as they would to one episode.
 GAP_STEPS = 5

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
+from gridsentry.base.errors import InputError
 from gridsentry.diagnosis.calibration import block_of, calibrate
 from gridsentry.diagnosis.forecast_learning import OUTLYING, learn_forecast
 from gridsentry.diagnosis.grid_filter import GridFilter
 from gridsentry.diagnosis.meter_noise import fitted_noise, rough_noise
-from gridsentry.errors import InputError
 from gridsentry.grid.estimator import Estimate, StateEstimator
 from gridsentry.grid.model import GridModel
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.grid.equations import Equations
 from gridsentry.grid.estimator import Estimate
 from gridsentry.grid.gain import LONGEST_STEP, Gain, factorise, limited

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.diagnosis.changes import END_PENALTY, MOVING_PENALTY, PENALTIES, RESIZE_PENALTY, Change, Kind
 from gridsentry.diagnosis.lifetimes import MOVING_STEPS
 from gridsentry.diagnosis.records import Belief, Frame

@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 from scipy import sparse
 
-from gridsentry.arrays import Flags, Floats
+from gridsentry.base.arrays import Flags, Floats
 from gridsentry.diagnosis.changes import BRANCH_KINDS, OFFSET_KINDS, Change, Kind
 from gridsentry.grid.equations import Equations
 

@@ -8,7 +8,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from gridsentry.arrays import Complexes, Floats
+from gridsentry.base.arrays import Complexes, Floats
 from gridsentry.grid.faulted_line import faulted_line
 from gridsentry.grid.model import line_constants, pi_admittances, scale_impedances
 

@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from gridsentry.base.errors import InputError
 from gridsentry.diagnosis.baseline import Settings, learn_baseline
 from gridsentry.diagnosis.findings import close_rivals, finding
 from gridsentry.diagnosis.scan import WINDOWS, alarm_level
 from gridsentry.diagnosis.stories import Stories
-from gridsentry.errors import InputError
 from gridsentry.grid.estimator import LOAD_UNCERTAINTY
-from gridsentry.monitors.protocol import Context, Finding
+from gridsentry.protocol import Context, Finding
 
 # Frames before the onset that settle the forecast.
 LEAD_IN_STEPS = 6

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.diagnosis.changes import Kind
 from gridsentry.diagnosis.grid_filter import GridFilter
 from gridsentry.diagnosis.records import Belief

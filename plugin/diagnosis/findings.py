@@ -11,7 +11,7 @@ from gridsentry.diagnosis.records import Step
 from gridsentry.diagnosis.stories import Stories
 from gridsentry.diagnosis.units import tripped_units
 from gridsentry.grid.equations import Place
-from gridsentry.monitors.protocol import Finding
+from gridsentry.protocol import Finding
 
 UNKNOWN = "unknown"
 DIAGNOSES = {

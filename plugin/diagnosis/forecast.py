@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridsentry.arrays import Flags, Floats
+from gridsentry.base.arrays import Flags, Floats
 from gridsentry.grid.set_points import SetPoints
 
 # Before anything is learnt: each power's move in a step, as a share, and a slack angle's, in radians.

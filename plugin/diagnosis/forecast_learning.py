@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
+from gridsentry.base.gaussian import marchenko_pastur_edges
 from gridsentry.diagnosis.grid_filter import GridFilter
 from gridsentry.diagnosis.records import Fit
 from gridsentry.diagnosis.tracker import advance
-from gridsentry.gaussian import marchenko_pastur_edges
 
 # Every pass fits the variances. The first and the last do nothing else.
 PASSES, FACTOR_PASS, PERSISTENCE_PASSES = 5, 2, (1, 3)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gridsentry.arrays import Flags, Floats
+from gridsentry.base.arrays import Flags, Floats
 from gridsentry.diagnosis.changed_grid import ChangedGrid
 from gridsentry.diagnosis.changes import Change, tripped_branches
 from gridsentry.diagnosis.forecast import first_forecast

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.grid.equations import Quantity
 from gridsentry.grid.estimator import Estimate, StateEstimator
 from gridsentry.grid.gain import Gain

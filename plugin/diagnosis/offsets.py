@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 
 MEMORY_STEPS = 400
 # A mean residual is taken for chance up to this χ², so that a right model gets no noise added.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridsentry.arrays import Flags, Floats
+from gridsentry.base.arrays import Flags, Floats
 from gridsentry.diagnosis.changes import Change, tripped_branches
 from gridsentry.grid.equations import Equations
 from gridsentry.grid.gain import Gain

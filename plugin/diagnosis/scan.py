@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from gridsentry.arrays import Flags, Floats
+from gridsentry.base.arrays import Flags, Floats
 from gridsentry.diagnosis.signatures import Signatures
 
 # Evidence is summed over these numbers of steps: one for a jump, many for a ramp or a faint change.

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from gridsentry.arrays import Complexes, Floats, Integers
+from gridsentry.base.arrays import Complexes, Floats, Integers
 from gridsentry.diagnosis.changes import Kind
 from gridsentry.diagnosis.forecast import Forecast
 from gridsentry.diagnosis.records import Border

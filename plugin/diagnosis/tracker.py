@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridsentry.arrays import Flags, Floats
+from gridsentry.base.arrays import Flags, Floats
 from gridsentry.diagnosis.changed_grid import ChangedGrid
 from gridsentry.diagnosis.changes import Change, Kind
 from gridsentry.diagnosis.forecast import Forecast

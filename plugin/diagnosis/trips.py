@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order
 
-from gridsentry.arrays import Flags, Floats, Integers
+from gridsentry.base.arrays import Flags, Floats, Integers
 from gridsentry.diagnosis.changes import Change, Kind
 from gridsentry.diagnosis.records import Belief, Frame
 from gridsentry.diagnosis.signatures import Signatures

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gridsentry.arrays import Complexes, Floats, Integers, wrapped
+from gridsentry.base.arrays import Complexes, Floats, Integers, wrapped
 from gridsentry.grid.network import Network
 from gridsentry.grid.power import PowerEquations
 

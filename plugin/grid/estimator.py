@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from gridsentry.arguments import real_number
-from gridsentry.arrays import Flags, Floats
+from gridsentry.base.arguments import real_number
+from gridsentry.base.arrays import Flags, Floats
+from gridsentry.base.errors import InputError
 from gridsentry.channels import GROUP_SEPARATOR, in_channel_order
-from gridsentry.errors import InputError
 from gridsentry.grid.equations import Equations, Place, Quantity
 from gridsentry.grid.gain import Gain, limited
 from gridsentry.grid.meters import MeterRows

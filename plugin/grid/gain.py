@@ -11,7 +11,7 @@ from scipy.linalg import lapack
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import SuperLU, splu
 
-from gridsentry.arrays import Floats, Integers
+from gridsentry.base.arrays import Floats, Integers
 
 # Added to the diagonal, so that a state on which nothing depends stays where it is. It damps steps and does
 # not move the minimum. The relative part keeps pivots above round-off.

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gridsentry.arrays import Floats, Integers
+from gridsentry.base.arrays import Floats, Integers
+from gridsentry.base.errors import unknown
 from gridsentry.channels import Channel, parse_channel
-from gridsentry.errors import unknown
 from gridsentry.grid.equations import Place, Quantity, Row
 from gridsentry.grid.model import Device
 from gridsentry.grid.network import Network

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridsentry.arrays import Complexes, Flags, Floats, Integers
+from gridsentry.base.arrays import Complexes, Flags, Floats, Integers
 
 
 class Branches(NamedTuple):

@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import spsolve
 
-from gridsentry.arrays import Complexes, Flags, Floats, Integers, wrapped
+from gridsentry.base.arrays import Complexes, Flags, Floats, Integers, wrapped
 from gridsentry.grid.model import Device, GridModel
 
 

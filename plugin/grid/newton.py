@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import SuperLU, splu
 
-from gridsentry.arrays import Complexes, Floats, Integers
+from gridsentry.base.arrays import Complexes, Floats, Integers
 from gridsentry.grid.power import PowerEquations
 
 # On an old factorisation the error falls linearly and would stop just inside the tolerance, where a full

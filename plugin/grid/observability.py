@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from gridsentry.arrays import Flags
-from gridsentry.errors import InputError
+from gridsentry.base.arrays import Flags
+from gridsentry.base.errors import InputError
 from gridsentry.grid.equations import Equations, Place, Quantity, Row
 from gridsentry.grid.gain import Gain
 from gridsentry.grid.network import Network

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from gridsentry.arrays import Complexes, Integers
+from gridsentry.base.arrays import Complexes, Integers
 
 
 class PowerEquations:

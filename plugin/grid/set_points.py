@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gridsentry.arrays import Flags
+from gridsentry.base.arrays import Flags
 from gridsentry.grid.equations import Place, Quantity, Row
 from gridsentry.grid.network import Network
 

@@ -9,10 +9,10 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import gridsentry
-from gridsentry.errors import InputError, unknown
+from gridsentry.base.errors import InputError, unknown
 
 if TYPE_CHECKING:
-    from gridsentry.monitors.protocol import Monitor
+    from gridsentry.protocol import Monitor
 
 # Classes go by their public names, so that only those in use are imported.
 MONITOR_KINDS = {

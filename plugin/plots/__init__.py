@@ -1,6 +1,6 @@
 """Plots of a `Result`. Each takes `ax=None` and returns its axes."""
 
-from gridsentry.lazy import lazy_exports
+from gridsentry.base.lazy import lazy_exports
 
 _EXPORTS = {
     "GridMap": "grid",

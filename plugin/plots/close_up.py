@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
+from gridsentry.base.errors import InputError, unknown
 from gridsentry.channels import GROUP_SEPARATOR, unit_of
-from gridsentry.errors import InputError, unknown
 from gridsentry.plots import style
 from gridsentry.plots.heat_map import usual_values
 from gridsentry.plots.step_axis import span_steps
-from gridsentry.result import Result
+from gridsentry.results.result import Result
 
 # The rows shown on either side of an alarm, and the most of the alarm itself.
 MARGIN_ROWS, MAX_ALARM_ROWS = 40, 120

@@ -5,8 +5,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from gridsentry.plots import style
-from gridsentry.records import right_diagnosis
-from gridsentry.result import Result
+from gridsentry.results.records import right_diagnosis
+from gridsentry.results.result import Result
 
 UNDIAGNOSED, MISSED = "(no diagnosis)", "(missed)"
 # A user's labels may all differ; the rarer ones are then counted together.

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from gridsentry.base.errors import unknown
 from gridsentry.channels import GROUP_SEPARATOR, measure_of, unit_of
-from gridsentry.errors import unknown
 from gridsentry.plots.style import (
     ALARM,
     BLUE,
@@ -24,7 +24,7 @@ from gridsentry.plots.style import (
     shade_alarms,
     shade_truth,
 )
-from gridsentry.result import Result
+from gridsentry.results.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

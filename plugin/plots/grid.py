@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.channels import GROUP_SEPARATOR, element_of
 from gridsentry.plots import style
 from gridsentry.plots.grid_layout import bus_positions
-from gridsentry.result import Result
+from gridsentry.results.result import Result
 
 # More labels than these would hide the grid.
 MAX_NUMBERED_BUSES, MAX_LABELLED_PLACES = 60, 20

@@ -4,7 +4,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 
 # Distances are kept to this many buses only, so that time grows with the buses and not with their square.
 PIVOTS = 120

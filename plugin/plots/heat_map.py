@@ -8,12 +8,12 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import BoundaryNorm, ListedColormap
 
-from gridsentry.arrays import Floats, Integers
+from gridsentry.base.arrays import Floats, Integers
+from gridsentry.base.gaussian import MAD_TO_DEVIATION
 from gridsentry.channels import parse_channel
-from gridsentry.gaussian import MAD_TO_DEVIATION
 from gridsentry.plots import style
 from gridsentry.plots.step_axis import span_steps
-from gridsentry.result import Result
+from gridsentry.results.result import Result
 
 # Each cell gets about two pixels on a page, so that a spike's cell cannot be scaled away.
 MAX_COLUMNS, MAX_ROWS = 340, 120

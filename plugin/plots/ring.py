@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from gridsentry.arrays import Floats
-from gridsentry.errors import InputError, unknown
-from gridsentry.gaussian import marchenko_pastur_edges
+from gridsentry.base.arrays import Floats
+from gridsentry.base.errors import InputError, unknown
+from gridsentry.base.gaussian import marchenko_pastur_edges
+from gridsentry.base.seeds import random_stream
+from gridsentry.conditioning.gaps import fill_gaps
 from gridsentry.monitors.ring import RingMonitor, laws, literal
 from gridsentry.monitors.ring.areas import Area, split_areas
 from gridsentry.monitors.ring.rings import RingRecipe
@@ -32,9 +34,7 @@ from gridsentry.plots.style import (
     shade_alarms,
     shade_truth,
 )
-from gridsentry.result import Result
-from gridsentry.seeds import random_stream
-from gridsentry.streams.gaps import fill_gaps
+from gridsentry.results.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 
 from gridsentry.plots import style
 from gridsentry.plots.step_axis import span_steps
-from gridsentry.result import Result
+from gridsentry.results.result import Result
 
 # A peak this many times the threshold would flatten all else on a linear axis.
 LOG_RATIO = 20

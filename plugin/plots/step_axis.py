@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from gridsentry.plots.style import plain
-from gridsentry.result import Result
+from gridsentry.results.result import Result
 
 # The room that a tick with a date needs.
 INCHES_PER_TICK = 1.15

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gridsentry.arrays import Flags, Floats
+from gridsentry.base.arrays import Flags, Floats
+from gridsentry.base.errors import unknown
+from gridsentry.base.wording import printable
 from gridsentry.channels import is_status
-from gridsentry.errors import unknown
-from gridsentry.wording import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from gridsentry.result import Result
+    from gridsentry.results.result import Result
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW = (

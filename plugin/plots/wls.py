@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from gridsentry.base.errors import unknown
 from gridsentry.channels import unit_of
-from gridsentry.errors import unknown
 from gridsentry.plots import style
-from gridsentry.result import Result
+from gridsentry.results.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

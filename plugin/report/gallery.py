@@ -15,8 +15,8 @@ from gridsentry.plots.score import draw_score
 from gridsentry.plots.step_axis import label_steps
 from gridsentry.report.figures import HALF, WIDE, Picture, picture
 from gridsentry.report.wording import delay_text
-from gridsentry.result import Result
-from gridsentry.verdicts import event_text, finding_text
+from gridsentry.results.result import Result
+from gridsentry.results.verdicts import event_text, finding_text
 
 MAX_CLOSE_UPS = 12
 # With the tables, this keeps the page under 10 MiB however many monitors there are.

@@ -4,14 +4,14 @@ import json
 import re
 import tomllib
 
+from gridsentry.base.wording import counted
 from gridsentry.report import verdict
 from gridsentry.report.gallery import Gallery
 from gridsentry.report.page import TEMPLATES, Table, render_page
 from gridsentry.report.score_table import score_tables
 from gridsentry.report.wording import duration_text, moment_text, steps_text
-from gridsentry.result import Result
-from gridsentry.verdicts import strays
-from gridsentry.wording import counted
+from gridsentry.results.result import Result
+from gridsentry.results.verdicts import strays
 
 # A scenario may list 10,000 events, and a monitor as many factors.
 MAX_SCENARIO_CHARACTERS, MAX_SETTING_CHARACTERS = 200_000, 300

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from gridsentry.base.wording import figure_text
 from gridsentry.report.page import Cell, Table
-from gridsentry.result import Result
-from gridsentry.wording import figure_text
+from gridsentry.results.result import Result
 
 MONITORS_PER_TABLE = 6
 # The summary's figures as (name, meaning); the meanings are filled from the summary.

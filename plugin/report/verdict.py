@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from gridsentry.arrays import Floats
-from gridsentry.records import right_diagnosis
+from gridsentry.base.arrays import Floats
+from gridsentry.base.wording import counted, figure_text
 from gridsentry.report.page import Cell, Table
 from gridsentry.report.places import Places
 from gridsentry.report.score_table import applicable_figures
 from gridsentry.report.wording import delay_text, moment_text, steps_text
-from gridsentry.result import Result
-from gridsentry.verdicts import alarm_spans, event_text, finding_text, hits, on_since, span_text, strays
-from gridsentry.wording import counted, figure_text
+from gridsentry.results.records import right_diagnosis
+from gridsentry.results.result import Result
+from gridsentry.results.verdicts import alarm_spans, event_text, finding_text, hits, on_since, span_text, strays
 
 # More monitors side by side would not fit a page.
 MONITORS_PER_TABLE = 4

@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from gridsentry.result import Result
-from gridsentry.wording import counted, figure_text
+from gridsentry.base.wording import counted, figure_text
+from gridsentry.results.result import Result
 
 _DURATIONS = (("days", 86_400, 2), ("h", 3600, 2), ("min", 60, 1), ("s", 1, 1))
 

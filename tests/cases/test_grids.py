@@ -12,10 +12,10 @@ from pandapower.timeseries import DFData, OutputWriter
 from pandapower.toolbox import nets_equal
 from scipy.io import savemat
 
+from gridsentry.base.errors import InputError
 from gridsentry.cases import run_scenario
 from gridsentry.cases.grids import is_grid_file, is_simbench_code, load_grid
 from gridsentry.controllers import LoadStep
-from gridsentry.errors import InputError
 
 
 def test_names_are_told_apart():

@@ -10,12 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gridsentry import Result
+from gridsentry.base.errors import InputError
 from gridsentry.cases import load_grid, replay, run_scenario
 from gridsentry.cases.launcher import main
 from gridsentry.cases.recordings.labels import read_truth
 from gridsentry.cases.recordings.recording import read_recording
 from gridsentry.cases.tables import TableOptions, read_table
-from gridsentry.errors import InputError
 
 OPTIONS = TableOptions()
 TIME = pd.date_range("2024-03-20 08:00", periods=200, freq="1min", name="time")

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gridsentry.base.errors import InputError
 from gridsentry.cases.tables import TableOptions, cells, delimited, read_table
-from gridsentry.errors import InputError
 
 ROWS = 300
 RANDOM = np.random.default_rng(0)

@@ -7,8 +7,8 @@ import pytest
 from awkward_grid import awkward_net, channels_of, read, solve
 from pandapower.toolbox import nets_equal
 
+from gridsentry.base.errors import InputError
 from gridsentry.controllers.model import grid_model
-from gridsentry.errors import InputError
 from gridsentry.grid.equations import SMALL_FLOW, Equations, Quantity
 from gridsentry.grid.meters import MeterRows
 from gridsentry.grid.model import line_constants

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gridsentry.streams.angles import AngleUnwrapper
+from gridsentry.conditioning.angles import AngleUnwrapper
 
 BASELINE = 100
 

@@ -7,8 +7,8 @@ from sklearn.metrics import average_precision_score
 from toys import ZScore, watch
 
 from gridsentry import Episode, Finding
-from gridsentry.logs import StepRecord
-from gridsentry.scoring import Scorer, average_precision
+from gridsentry.base.logs import StepRecord
+from gridsentry.results.scoring import Scorer, average_precision
 
 
 def judged(truth, episodes, steps=1000, baseline=100, elements=None):

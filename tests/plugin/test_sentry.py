@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from toys import ZScore, watch
 
 from gridsentry import Finding, InputError, Sentry
-from gridsentry.logs import StepLog, StepRecord
+from gridsentry.base.logs import StepLog, StepRecord
 
 
 def noise(steps, channels=4, seed=0):

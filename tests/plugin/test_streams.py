@@ -3,7 +3,7 @@ import pytest
 from toys import ZScore, watch
 
 from gridsentry import FcmMonitor, RingMonitor, ScanMonitor
-from gridsentry.streams.outliers import replace_outliers
+from gridsentry.conditioning.outliers import replace_outliers
 
 CHANNELS = [*(f"bus.{bus}.vm_pu" for bus in range(20)), "trafo.0.tap_pos"]
 

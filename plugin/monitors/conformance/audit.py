@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from gridsentry.monitors.kinds import factors_of
-from gridsentry.monitors.protocol import Finding
+from gridsentry.protocol import Finding
 
 SCORES, INPUTS, HOOKS = "finite scalar scores", "leaves its inputs alone", "well-formed hooks"
 

@@ -8,15 +8,15 @@ from difflib import get_close_matches
 import numpy as np
 import pandas as pd
 
-from gridsentry.arguments import whole_number
-from gridsentry.arrays import Floats
-from gridsentry.errors import InputError
+from gridsentry.base.arguments import whole_number
+from gridsentry.base.arrays import Floats
+from gridsentry.base.errors import InputError
+from gridsentry.base.seeds import random_stream
 from gridsentry.grid.model import GridModel
 from gridsentry.monitors.conformance.audit import HOOKS, METHODS, SCORES, Audited
 from gridsentry.monitors.conformance.streams import CHANGED_STEPS, QUIET_STEPS, Stream, grid_stream, users_stream
 from gridsentry.monitors.kinds import factors_of, kind_of, named_monitors
-from gridsentry.monitors.protocol import Monitor
-from gridsentry.seeds import random_stream
+from gridsentry.protocol import Monitor
 from gridsentry.sentry import Sentry
 from gridsentry.settings import MIN_BASELINE_STEPS
 

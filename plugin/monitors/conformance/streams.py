@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from gridsentry.arrays import Complexes, Floats
+from gridsentry.base.arrays import Complexes, Floats
 from gridsentry.grid.equations import Equations
 from gridsentry.grid.meters import MeterRows
 from gridsentry.grid.model import Branches, Device, GridModel, pi_admittances

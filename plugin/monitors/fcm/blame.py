@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
+from gridsentry.base.errors import InputError
 from gridsentry.channels import measure_of
-from gridsentry.errors import InputError
 from gridsentry.monitors.fcm.changes import Change, State
-from gridsentry.monitors.protocol import Context, Finding
+from gridsentry.protocol import Context, Finding
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from gridsentry.arrays import Flags, Floats
+from gridsentry.base.arrays import Flags, Floats
 from gridsentry.monitors.fcm.lssvm import LsSvm, fit_lssvm, squared_distances, walk_forward_errors
 from gridsentry.monitors.fcm.scaling import robust_limit
 from gridsentry.monitors.fcm.swarm import Search, particle_swarm

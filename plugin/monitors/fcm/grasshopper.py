@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.monitors.fcm.swarm import Objective, Search
 
 # The usual constants of the grasshopper algorithm: strength and reach of attraction, and the last coefficient.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridsentry.arrays import Flags, Floats, Integers
+from gridsentry.base.arrays import Flags, Floats, Integers
 
 # Up to this many missing steps in a row are bridged; a longer gap breaks the series.
 BRIDGED_STEPS = 3

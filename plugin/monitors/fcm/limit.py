@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from gridsentry.alarms.calibration import Calibration
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.monitors.fcm.region import POOLED_READINGS
 
 # A step this many limits out is an event, and is not calibrated on: frequent faults must not blind the monitor.

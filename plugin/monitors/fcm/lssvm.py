@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri, dtrtrs
 from scipy.spatial.distance import cdist
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridsentry.arrays import Flags, Floats, Integers
+from gridsentry.base.arrays import Flags, Floats, Integers
 from gridsentry.monitors.fcm.cmeans import Clustering, find_clusters, fuzzy_c_means, memberships
 from gridsentry.monitors.fcm.forecast import Forecaster, fit_forecaster, steady_increments, tune_forecaster
 from gridsentry.monitors.fcm.history import LEAST_ROWS, Samples

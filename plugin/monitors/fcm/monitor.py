@@ -5,10 +5,11 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from gridsentry.arguments import whole_number
-from gridsentry.arrays import Floats
+from gridsentry.base.arguments import whole_number
+from gridsentry.base.arrays import Floats
+from gridsentry.base.errors import InputError, unknown
+from gridsentry.base.seeds import random_stream
 from gridsentry.channels import element_of, measure_of
-from gridsentry.errors import InputError, unknown
 from gridsentry.monitors.fcm.blame import Blame, Case
 from gridsentry.monitors.fcm.history import LEAST_ROWS
 from gridsentry.monitors.fcm.limit import TailLimit, student_limit
@@ -16,8 +17,7 @@ from gridsentry.monitors.fcm.log import BandLog, model_tables
 from gridsentry.monitors.fcm.pipeline import Pipeline
 from gridsentry.monitors.fcm.rehearsal import head_steps, rehearse
 from gridsentry.monitors.fcm.settings import Settings
-from gridsentry.monitors.protocol import Context, Episode, Finding
-from gridsentry.seeds import random_stream
+from gridsentry.protocol import Context, Episode, Finding
 
 RULES = ("calibrated", "student")
 # A power flow leaves as much round-off on a reading of zero as on one of this size.

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import eigh
 
-from gridsentry.arrays import Flags, Floats
-from gridsentry.gaussian import marchenko_pastur_edges
+from gridsentry.base.arrays import Flags, Floats
+from gridsentry.base.gaussian import marchenko_pastur_edges
 
 # A component just above the edge of the noise spectrum points in a mostly random direction.
 EDGE_MARGIN = 2.0

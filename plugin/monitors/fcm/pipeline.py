@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.monitors.fcm.changes import RECENT_GAIN, VARIATION, Change, State
 from gridsentry.monitors.fcm.history import History
 from gridsentry.monitors.fcm.model import Model, Tuning, fit_model

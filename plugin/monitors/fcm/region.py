@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridsentry.arrays import Flags, Floats
+from gridsentry.base.arrays import Flags, Floats
 from gridsentry.monitors.fcm.cmeans import TOUCHING, memberships
 from gridsentry.monitors.fcm.pca import RIDGE, Components
 from gridsentry.monitors.fcm.scaling import FLOOR_OF_MOVES, cut_squares, mean_of_known

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.monitors.fcm.model import Model
 from gridsentry.monitors.fcm.pipeline import Pipeline
 from gridsentry.monitors.fcm.tracker import Verdict

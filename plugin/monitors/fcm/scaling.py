@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from gridsentry.arrays import Flags, Floats
+from gridsentry.base.arrays import Flags, Floats
 
 # Values are cut off at this many robust deviations, so that a jump does not pass for noise.
 CUT_DEVIATIONS = 5.0

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gridsentry.arguments import real_number, whole_number
+from gridsentry.base.arguments import real_number, whole_number
 
 # The LS-SVM's cost grows with the cube of its window, and the search's with the cluster count.
 MAX_WINDOW_STEPS, MAX_CLUSTERS = 2000, 100

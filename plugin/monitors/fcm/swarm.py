@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 
 # Clerc and Kennedy's constriction values, under which a swarm converges without a speed limit.
 INERTIA = 0.7298

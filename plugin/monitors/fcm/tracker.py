@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridsentry.arrays import Flags, Floats
+from gridsentry.base.arrays import Flags, Floats
 from gridsentry.monitors.fcm.forecast import fit_forecaster, steady_increments
 from gridsentry.monitors.fcm.history import BRIDGED_STEPS
 from gridsentry.monitors.fcm.model import Model

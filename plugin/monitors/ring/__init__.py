@@ -5,7 +5,7 @@ The paper is in `literal` (its algorithm), `laws` (what noise gives) and `signal
 `tidy` and `surprises`. The calibrated rule is `falls` and `depth`, and `incident` keeps one event to one detection.
 """
 
-from gridsentry.gaussian import marchenko_pastur_edges
+from gridsentry.base.gaussian import marchenko_pastur_edges
 from gridsentry.monitors.ring.laws import expected_msr, inner_radius, marchenko_pastur_density, ring_density
 from gridsentry.monitors.ring.literal import (
     TEST_FUNCTIONS,

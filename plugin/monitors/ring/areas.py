@@ -6,9 +6,9 @@ from math import ceil
 
 import numpy as np
 
-from gridsentry.arrays import Flags, Floats, Integers
+from gridsentry.base.arrays import Flags, Floats, Integers
+from gridsentry.base.errors import InputError
 from gridsentry.channels import select_channels
-from gridsentry.errors import InputError
 
 # One channel is always perfectly correlated with itself, and two or three say little more. An area of fewer
 # channels than this gets delayed copies of them as further rows, up to `DELAYED_ROWS` in all.

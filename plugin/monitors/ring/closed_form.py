@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 from scipy.linalg import lapack
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 
 # The integrands are smooth in log s, so the trapezoid rule is all but exact at this spacing. The range holds
 # every radius above 1e-4.

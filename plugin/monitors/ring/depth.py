@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.monitors.ring.areas import Area
 from gridsentry.monitors.ring.settings import PAPER_WINDOW_STEPS
 from gridsentry.monitors.ring.signals import NOISE_DEVIATION

@@ -8,8 +8,8 @@ Rises count too: where the load already ties all channels together, a local even
 
 import numpy as np
 
-from gridsentry.arrays import Floats
-from gridsentry.gaussian import MAD_TO_DEVIATION
+from gridsentry.base.arrays import Floats
+from gridsentry.base.gaussian import MAD_TO_DEVIATION
 
 # Falls are averaged over these numbers of steps, and compared with the median of the steps before them.
 HORIZONS = np.array([1, 4, 12])

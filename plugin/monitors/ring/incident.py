@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 
 # A change of level has moved some channel by this many of its deviations.
 LASTING_DEVIATIONS = 2.0

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gridsentry.arrays import Floats
-from gridsentry.gaussian import marchenko_pastur_edges
+from gridsentry.base.arrays import Floats
+from gridsentry.base.gaussian import marchenko_pastur_edges
 
 
 def inner_radius(ratio: float, products: int = 1) -> float:

@@ -8,8 +8,8 @@ from functools import reduce
 
 import numpy as np
 
-from gridsentry.arrays import Complexes, Floats
-from gridsentry.errors import unknown
+from gridsentry.base.arrays import Complexes, Floats
+from gridsentry.base.errors import unknown
 
 # The paper's signal-to-noise ratio of a factor's copies.
 SIGNAL_TO_NOISE = 500.0

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
+from gridsentry.base.seeds import random_stream
 from gridsentry.channels import element_of, select_channels
-from gridsentry.monitors.protocol import Context, Episode, Finding
 from gridsentry.monitors.ring.areas import split_areas
 from gridsentry.monitors.ring.depth import DepthScore
 from gridsentry.monitors.ring.falls import HORIZONS, FallScore
@@ -27,7 +27,7 @@ from gridsentry.monitors.ring.signals import (
 )
 from gridsentry.monitors.ring.surprises import chance_level, channel_changes
 from gridsentry.monitors.ring.tracker import FALL, LEVEL, Tracker
-from gridsentry.seeds import random_stream
+from gridsentry.protocol import Context, Episode, Finding
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridsentry.arrays import Flags, Floats
+from gridsentry.base.arrays import Flags, Floats
 from gridsentry.monitors.ring import literal
 from gridsentry.monitors.ring.areas import Area
 from gridsentry.monitors.ring.closed_form import Spectrum

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gridsentry.arguments import real_number, whole_number
-from gridsentry.errors import InputError, unknown
+from gridsentry.base.arguments import real_number, whole_number
+from gridsentry.base.errors import InputError, unknown
 from gridsentry.monitors.ring.literal import TEST_FUNCTIONS
 
 RULES = ("calibrated", "inner-ring")

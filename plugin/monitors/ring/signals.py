@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 
 # On pure noise the MSR has a deviation of about this, divided by the window's steps.
 NOISE_DEVIATION = 0.4

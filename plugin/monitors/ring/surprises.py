@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.monitors.ring.rings import unit_rows
 
 # Gains of the running level to try. Zero leaves readings as they are; a higher gain would leave too little of a step.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from gridsentry.arrays import Flags, Floats
+from gridsentry.base.arrays import Flags, Floats
 from gridsentry.channels import measure_of
 
 # A gap up to this long holds the last reading. A longer one would leave a flat stretch, so it gets noise.

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gridsentry.arrays import Flags, Floats
+from gridsentry.base.arrays import Flags, Floats
+from gridsentry.conditioning.gaps import GapFiller
 from gridsentry.monitors.ring.areas import Area
 from gridsentry.monitors.ring.rings import AUGMENTED, LES, MSR, VSR, Ring, RingRecipe, moving, unit_rows
 from gridsentry.monitors.ring.surprises import shared_variance, surprises, whitening_gain
 from gridsentry.monitors.ring.tidy import Tidier
 from gridsentry.monitors.ring.window import Window
-from gridsentry.streams.gaps import GapFiller
 
 # A threshold needs about this many falls. If the baseline is not that much longer than the window, its early
 # steps take the end of the baseline for their past.

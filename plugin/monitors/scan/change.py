@@ -4,7 +4,7 @@ from collections import deque
 
 import numpy as np
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.monitors.scan.evidence import AGES, StepScan
 from gridsentry.monitors.scan.sighting import Sighting
 

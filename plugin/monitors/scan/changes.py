@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gridsentry.arrays import Flags, Floats
+from gridsentry.base.arrays import Flags, Floats
 from gridsentry.monitors.scan.change import ESCALATION, LONG_LINGER_STEPS, NOISE_EVIDENCE, Change
 from gridsentry.monitors.scan.evidence import AGES
 from gridsentry.monitors.scan.scanner import Scanner

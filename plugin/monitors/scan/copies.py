@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 
 
 class Copies:

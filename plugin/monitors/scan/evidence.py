@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg.blas import idamax
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.monitors.scan.forecast import step_response
 from gridsentry.monitors.scan.model import Model
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gridsentry.arrays import Floats
-from gridsentry.gaussian import marchenko_pastur_edges
+from gridsentry.base.arrays import Floats
+from gridsentry.base.gaussian import marchenko_pastur_edges
 
 # Factors are sought between two time scales. Averaging reveals the weak ones, and taking out what is slower
 # than the longer scale keeps the directions that a forecast would follow anyway from crowding them out.

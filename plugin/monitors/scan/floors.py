@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.channels import measure_of
-from gridsentry.streams.gaps import fill_gaps
+from gridsentry.conditioning.gaps import fill_gaps
 
 # No meter is trusted beyond this share of its usual move: below it lies the curvature of the power flow.
 MOVE_FLOOR = 0.01

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gridsentry.arrays import Flags, Floats
+from gridsentry.base.arrays import Flags, Floats
 from gridsentry.monitors.scan.floors import Floors
 from gridsentry.monitors.scan.gaps import Gaps
 from gridsentry.monitors.scan.history import History

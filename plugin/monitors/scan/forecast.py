@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.fft import next_fast_len, prev_fast_len, rfft
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 
 # Time constants of the means. The first is the last value; close short ones let a forecast follow a slope.
 MEMORY_STEPS = np.array([1.0, 2, 4, 10, 32, 128, 512])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gridsentry.arrays import Flags, Floats
+from gridsentry.base.arrays import Flags, Floats
 from gridsentry.monitors.scan.model import Model
 
 # After a gap this long, a channel may have wandered from its forecast in good faith.

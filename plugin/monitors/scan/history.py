@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gridsentry.arrays import Floats, Integers
+from gridsentry.base.arrays import Floats, Integers
 
 # More steps hardly improve the model, and fewer follow the seasons better.
 MAX_STEPS = 3601

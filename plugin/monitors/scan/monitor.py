@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
+from gridsentry.base.seeds import random_stream
 from gridsentry.channels import element_of, is_status
-from gridsentry.monitors.protocol import Context, Episode, Finding
+from gridsentry.conditioning.gaps import fill_gaps
 from gridsentry.monitors.scan.change import Change
 from gridsentry.monitors.scan.changes import KnownChanges
 from gridsentry.monitors.scan.copies import Copies
@@ -17,8 +18,7 @@ from gridsentry.monitors.scan.history import MAX_STEPS
 from gridsentry.monitors.scan.operations import without_operations
 from gridsentry.monitors.scan.scanner import Scanner
 from gridsentry.monitors.scan.sighting import Sighting, sight
-from gridsentry.seeds import random_stream
-from gridsentry.streams.gaps import fill_gaps
+from gridsentry.protocol import Context, Episode, Finding
 
 # The first model is fitted on this share of the baseline. The rest is scored as if live, and learnt from.
 HEAD_SHARE = 0.4

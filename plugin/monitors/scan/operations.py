@@ -4,7 +4,7 @@ from collections import deque
 
 import numpy as np
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.monitors.scan.model import Model
 
 REMEMBERED_JUMPS = 12

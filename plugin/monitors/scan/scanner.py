@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.monitors.scan.evidence import AGES, BLOCK_STEPS, SlowScan, StepScan
 from gridsentry.monitors.scan.follower import Follower
 from gridsentry.monitors.scan.model import SPARE

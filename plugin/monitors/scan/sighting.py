@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridsentry.arrays import Floats, Integers
+from gridsentry.base.arrays import Floats, Integers
 from gridsentry.monitors.scan.model import SPARE
 from gridsentry.monitors.scan.scanner import Scanner
 

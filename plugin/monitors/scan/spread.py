@@ -4,7 +4,7 @@ from collections import deque
 
 import numpy as np
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 
 # Samples are forgotten over this many, so that the spread follows the seasons.
 MEMORY_SAMPLES = 200

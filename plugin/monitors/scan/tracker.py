@@ -4,7 +4,7 @@ from collections import deque
 
 import numpy as np
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.monitors.scan.forecast import DECAY, exponential_means, step_response
 from gridsentry.monitors.scan.model import Model
 

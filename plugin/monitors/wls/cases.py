@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from gridsentry.arrays import Flags, Integers
+from gridsentry.base.arrays import Flags, Integers
 from gridsentry.channels import GROUP_SEPARATOR
 from gridsentry.diagnosis.changes import Change, Kind
 from gridsentry.diagnosis.findings import DIAGNOSES, close_rivals, finding
 from gridsentry.diagnosis.stories import Stories
-from gridsentry.monitors.protocol import Episode, Finding
+from gridsentry.protocol import Episode, Finding
 
 # A finding is worked out at each of a case's first steps, and then at every so many.
 YOUNG_STEPS, REVIEW_STEPS = 12, 4

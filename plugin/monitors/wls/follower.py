@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.diagnosis.baseline import Settings, layout_of
 from gridsentry.diagnosis.changes import Change, Kind, tripped_branches
 from gridsentry.diagnosis.grid_filter import GridFilter

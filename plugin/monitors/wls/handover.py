@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.diagnosis.changes import BRANCH_KINDS, Change, Kind
 from gridsentry.diagnosis.grid_filter import GridFilter
 

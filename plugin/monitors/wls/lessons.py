@@ -4,7 +4,7 @@ from collections import deque
 
 import numpy as np
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.diagnosis.changes import Kind
 from gridsentry.diagnosis.forecast_learning import rescale
 from gridsentry.diagnosis.grid_filter import GridFilter

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gridsentry.arrays import Flags, Floats, Integers
+from gridsentry.base.arrays import Flags, Floats, Integers
 from gridsentry.diagnosis.changes import Kind
 from gridsentry.diagnosis.grid_filter import GridFilter
 from gridsentry.diagnosis.records import Belief

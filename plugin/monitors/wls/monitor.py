@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gridsentry.arguments import real_number
-from gridsentry.arrays import Floats
+from gridsentry.base.arguments import real_number
+from gridsentry.base.arrays import Floats
+from gridsentry.base.errors import InputError
 from gridsentry.diagnosis.baseline import Settings, learn_baseline
 from gridsentry.diagnosis.scan import MARGINAL
-from gridsentry.errors import InputError
 from gridsentry.grid.estimator import LOAD_UNCERTAINTY
 from gridsentry.grid.model import GridModel
-from gridsentry.monitors.protocol import Context, Episode, Finding
 from gridsentry.monitors.wls.cases import Cases
 from gridsentry.monitors.wls.follower import Follower
 from gridsentry.monitors.wls.lost_meters import LostMeters, blamed, without_supply
 from gridsentry.monitors.wls.residual_test import ResidualTest
+from gridsentry.protocol import Context, Episode, Finding
 
 # A case that waits for its episode scores at least this multiple of the alarm level.
 ANNOUNCED = 1.01

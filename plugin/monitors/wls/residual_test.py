@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.diagnosis.grid_filter import GridFilter
 from gridsentry.diagnosis.records import Fit
 from gridsentry.grid.estimator import normalised

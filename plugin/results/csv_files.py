@@ -1,42 +1,15 @@
-"""Writing files so that none is ever half there, and CSV cells so that they stay text."""
+"""Our own CSV files, whose cells stay text in a spreadsheet."""
 
 import re
-import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
-from uuid import uuid4
 
 import pandas as pd
 
-from gridsentry.records import TEXT, typed
+from gridsentry.results.records import TEXT, typed
 
 # A spreadsheet would run a cell that starts so. A leading apostrophe stops it, and reading takes that off.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
-STAGING_PREFIX = ".partial-"
-
-
-@contextmanager
-def staging(parent: Path) -> Iterator[Path]:
-    """A hidden folder in `parent` to prepare files in; what is left in it is removed."""
-    folder = parent / f"{STAGING_PREFIX}{uuid4().hex}"
-    folder.mkdir(parents=True)
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-def write_text(path: Path, text: str) -> None:
-    """Replace a file in one move."""
-    with staging(path.parent) as folder:
-        (folder / path.name).write_text(text, encoding="utf-8", newline="\n")
-        (folder / path.name).replace(path)
-
-
-def nearest_existing(path: Path) -> Path:
-    """The path itself, or else the first of its parents that exists."""
-    return next(one for one in (path, *path.absolute().parents) if one.exists())
 
 
 def csv_text(table: pd.DataFrame) -> str:

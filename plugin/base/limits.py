@@ -1,6 +1,6 @@
 """Limits of size. Each is set above what users bring; past one, the input is refused before any work."""
 
-from gridsentry.errors import InputError
+from gridsentry.base.errors import InputError
 
 MAX_STEPS = 10_000_000
 MAX_CHANNELS = 200_000

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from gridsentry.arrays import Floats
-from gridsentry.result import Result
-from gridsentry.wording import figure_text
+from gridsentry.base.arrays import Floats
+from gridsentry.base.wording import figure_text
+from gridsentry.results.result import Result
 
 
 def event_text(event: pd.Series) -> str:

@@ -8,10 +8,11 @@ from urllib.parse import quote
 
 import pandas as pd
 
-from gridsentry.errors import InputError
-from gridsentry.files import csv_text, nearest_existing, read_own_csv, staging
-from gridsentry.records import DETECTION_COLUMNS, TRUTH_COLUMNS
-from gridsentry.result import FORMAT, Result
+from gridsentry.base.errors import InputError
+from gridsentry.base.files import nearest_existing, staging
+from gridsentry.results.csv_files import csv_text, read_own_csv
+from gridsentry.results.records import DETECTION_COLUMNS, TRUTH_COLUMNS
+from gridsentry.results.result import FORMAT, Result
 
 SUMMARY, SCENARIO, REPORT, TABLES = "summary.json", "scenario.toml", "report.html", "tables"
 TRUTH, DETECTIONS, SCORES, MEASUREMENTS = (

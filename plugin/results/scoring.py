@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gridsentry.arguments import whole_number
-from gridsentry.arrays import Flags, Floats, Integers
+from gridsentry.base.arguments import whole_number
+from gridsentry.base.arrays import Flags, Floats, Integers
+from gridsentry.base.logs import StepRecord
 from gridsentry.channels import GROUP_SEPARATOR, element_of
-from gridsentry.logs import StepRecord
-from gridsentry.monitors.protocol import Episode
-from gridsentry.records import DETECTION_COLUMNS, right_diagnosis, truth_table, typed
+from gridsentry.protocol import Episode
+from gridsentry.results.records import DETECTION_COLUMNS, right_diagnosis, truth_table, typed
 
 MAX_DELAY = 20
 GRACE_STEPS = 40

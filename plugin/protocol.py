@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -94,7 +94,9 @@ class Episode:
     # The threshold in force, and the steps seen since `start`: 0 at the step that raised the alarm.
     threshold: float
     age: int = 0
+    # The step at which the change really ended, which is often known only later, and that at which the alarm went off.
     stop: int | None = None
+    alarm_off: int | None = None
     absorbed: bool = False
     finding: Finding = field(default_factory=Finding)
 

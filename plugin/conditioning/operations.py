@@ -4,7 +4,7 @@ from collections import deque
 
 import numpy as np
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 
 # The jump of an operation is refined over this many steps, so that one noisy reading leaves no lasting step.
 SETTLING_STEPS = 12

@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from gridsentry import __version__
-from gridsentry.wording import figure_text
+from gridsentry.base.wording import figure_text
 
 FORMAT = 1
 # The libraries whose versions can change a result.
@@ -73,13 +73,13 @@ class Result:
 
     def save(self, folder: str | PathLike[str], *, overwrite: bool = False, report: bool = True) -> Path:
         """Write the run folder, whole or not at all."""
-        from gridsentry.run_folder import save_result
+        from gridsentry.results.run_folder import save_result
 
         return save_result(self, Path(folder), overwrite, report)
 
     @staticmethod
     def load(folder: str | PathLike[str]) -> Result:
-        from gridsentry.run_folder import load_result
+        from gridsentry.results.run_folder import load_result
 
         return load_result(Path(folder))
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gridsentry.arrays import Flags, Floats, wrapped
+from gridsentry.base.arrays import Flags, Floats, wrapped
 from gridsentry.channels import parse_channel
 
 _ANGLE_NAME = re.compile(r"va_degree|(?<![a-z])(ang|angle|deg|degrees?)(?![a-z]|[ _][cf]\b)", re.IGNORECASE)

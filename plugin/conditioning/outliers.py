@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.ndimage import median_filter
 
-from gridsentry.arrays import Floats
-from gridsentry.streams.gaps import fill_gaps
+from gridsentry.base.arrays import Floats
+from gridsentry.conditioning.gaps import fill_gaps
 
 # The rolling median passes steps and ramps, and drops up to two wild values in a row.
 MEDIAN_STEPS = 5

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 
 
 def fill_gaps(rows: Floats) -> Floats:

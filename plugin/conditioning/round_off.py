@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gridsentry.arrays import Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.channels import measure_of
 
 # The precision of a power flow: as a share of a reading, and at least of one MW, Mvar, degree or per unit.

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.ndimage import binary_dilation
 
-from gridsentry.arrays import Floats
-from gridsentry.monitors.protocol import Context
-from gridsentry.streams.angles import AngleUnwrapper
-from gridsentry.streams.gaps import GapFiller
-from gridsentry.streams.operations import KnownOperations
-from gridsentry.streams.outliers import replace_outliers
-from gridsentry.streams.round_off import RoundOff
+from gridsentry.base.arrays import Floats
+from gridsentry.conditioning.angles import AngleUnwrapper
+from gridsentry.conditioning.gaps import GapFiller
+from gridsentry.conditioning.operations import KnownOperations
+from gridsentry.conditioning.outliers import replace_outliers
+from gridsentry.conditioning.round_off import RoundOff
+from gridsentry.protocol import Context
 
 
 class Feed:

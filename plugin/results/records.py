@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from gridsentry.errors import InputError
+from gridsentry.base.errors import InputError
 
 TEXT = "object"
 TRUTH_COLUMNS = {

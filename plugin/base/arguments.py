@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from numbers import Real
 from typing import Any
 
-from gridsentry.errors import InputError
+from gridsentry.base.errors import InputError
 
 # Whole numbers up to here survive a float, and sums of two fit in 64 bits.
 MAX_WHOLE = 2**53

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from gridsentry.arrays import Integers
+from gridsentry.base.arrays import Integers
 
 # Logs grow by blocks of rows, so that nothing is copied until they are read.
 BLOCK_ROWS = 256

@@ -1,0 +1,1 @@
+"""What every room needs: errors, argument checks, limits, seeds, logs and safe writing."""

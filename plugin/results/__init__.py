@@ -1,0 +1,1 @@
+"""What a run leaves: detections scored against the truth, the `Result`, and its folder."""
