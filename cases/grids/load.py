@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from gridsentry.base.errors import InputError, unknown
 from gridsentry.cases.files import check_file
+from gridsentry.cases.foreign_files import refuse_foreign
 
 if TYPE_CHECKING:
     from pandapower import pandapowerNet
@@ -48,12 +49,13 @@ def _load_file(path: Path) -> pandapowerNet:
     from gridsentry.cases.grids.saved_net import read_saved_net
 
     readers = {".json": read_saved_net, ".m": read_matpower, ".mat": read_matpower}
+    check_file(path, "grid file")
+    refuse_foreign(path, as_grid=True)
     if path.suffix.lower() not in readers:
         raise InputError(
             f"Cannot read the grid {path}: a grid file is pandapower's .json, or MATPOWER's .m or .mat. "
-            "Pickles are never loaded, since they can run code. Save the net with pandapower.to_json."
+            "Load it in pandapower, a workbook with pandapower.from_excel, and save the net with pandapower.to_json."
         )
-    check_file(path, "grid file")
     net = readers[path.suffix.lower()](path)
     _check_solvable(net, path)
     return net

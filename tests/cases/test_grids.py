@@ -33,7 +33,6 @@ def test_names_are_told_apart():
         ("1-MV-rural", "Did you mean '1-MV-rural--"),
         ("create_empty_network", "Unknown grid"),
         ("sorted_from_json", "Unknown grid"),
-        ("net.p", "Pickles are never loaded"),
         ("absent.json", "There is no grid file"),
     ],
 )
