@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Mapping
 from copy import deepcopy
+from threading import RLock
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,6 +25,7 @@ from gridsentry.controllers.meter_events import MeterEvent, Tampering
 from gridsentry.controllers.meters import find_channels
 from gridsentry.controllers.readout import Readout
 from gridsentry.controllers.stage import Stage
+from gridsentry.protocol import Episode, Monitor
 from gridsentry.results.result import Result
 from gridsentry.sentry import Sentry
 from gridsentry.settings import default_baseline_steps
@@ -63,7 +66,9 @@ class Observation:
         self._waiting: list[tuple[int, Any, Floats, Tampering | None]] | None = (
             [] if plan.noise.needs_baseline else None
         )
-        self._sentry = self._new_sentry(plan.noise.known)
+        self._sentry = self._new_sentry(observer.monitors, plan.noise.known)
+        # `result` may be called from another thread.
+        self._lock = RLock()
         self.steps_seen = 0
         self._snapshot: tuple[Floats, Tampering | None] | None = None
 
@@ -80,9 +85,21 @@ class Observation:
                 event.mark_fired()
         self._snapshot = self._readout.results(net), tampering
         if self._state_names:
-            self._true_state.write(self._stage.row, self._state_readout.results(net))
+            with self._lock:
+                self._true_state.write(self._stage.row, self._state_readout.results(net))
 
     def record(self, net: pandapowerNet) -> None:
+        with self._lock:
+            opened = self._record(net)
+        if self._observer.on_detection:
+            for episode in opened:
+                self._observer.on_detection(episode)
+
+    def result(self) -> Result:
+        with self._lock:
+            return self._result()
+
+    def _record(self, net: pandapowerNet) -> list[Episode]:
         stage = self._stage
         true, tampering = self._snapshot or (self._readout.blank(), None)
         if self._snapshot:
@@ -91,15 +108,17 @@ class Observation:
                 true[len(self._plan.own) :] = self._outside[stage.row]
         self._snapshot, self.steps_seen = None, stage.row + 1
         if self._waiting is None:
-            self._sentry.update(stage.step, self._instruments.read(true, tampering), stage.label)
-            return
+            return self._sentry.update(stage.step, self._instruments.read(true, tampering), stage.label)
         self._waiting.append((stage.step, stage.label, true, tampering))
         if len(self._waiting) == self._baseline_steps:
-            self._sentry, self._waiting = self._read_waiting(self._instruments), None
+            self._sentry, self._waiting = self._read_waiting(self._observer.monitors, self._instruments), None
+        return []
 
-    def result(self) -> Result:
-        observer = self._observer
-        sentry = self._read_waiting(deepcopy(self._instruments)) if self._waiting else self._sentry
+    def _result(self) -> Result:
+        observer, sentry = self._observer, self._sentry
+        if self._waiting:
+            # Copies, because the monitors may serve another run by now.
+            sentry = self._read_waiting(deepcopy(observer.monitors), deepcopy(self._instruments))
         truths = [(event, event.truth()) for event in self._events]
         truth = pd.DataFrame([row for _, row in truths if row])
         result = sentry.result(
@@ -119,17 +138,17 @@ class Observation:
             result.tables["true_state"] = pd.DataFrame(state, steps, self._state_names, copy=False)
         return result
 
-    def _read_waiting(self, instruments: Instruments) -> Sentry:
+    def _read_waiting(self, monitors: Mapping[str, Monitor], instruments: Instruments) -> Sentry:
         waiting = self._waiting or []
-        sentry = self._new_sentry(instruments.calibrate(np.array([true for _, _, true, _ in waiting])))
+        sentry = self._new_sentry(monitors, instruments.calibrate(np.array([true for _, _, true, _ in waiting])))
         for step, label, true, tampering in waiting:
             sentry.update(step, instruments.read(true, tampering), label)
         return sentry
 
-    def _new_sentry(self, deviations: Floats) -> Sentry:
+    def _new_sentry(self, monitors: Mapping[str, Monitor], deviations: Floats) -> Sentry:
         observer = self._observer
         return Sentry(
-            observer.monitors,
+            monitors,
             self._plan.channels,
             baseline_steps=self._baseline_steps,
             alarm_budget_per_1000=observer.alarm_budget_per_1000,
@@ -137,7 +156,6 @@ class Observation:
             noise=deviations,
             seed=observer.seed,
             keep_steps=observer.keep_steps,
-            on_detection=observer.on_detection,
             factors=self._plan.shared_factors,
             elements=self._elements,
         )

@@ -90,13 +90,17 @@ class Observer(StageController):
 
     def result(self) -> Result:
         """The latest run, as far as it got."""
-        if self._observation is None:
+        if (observation := self._observation) is None:
             raise InputError("This observer has seen no step yet. Call run_timeseries(net, ...) first.")
-        return self._observation.result()
+        return observation.result()
 
     def begin_run(self, net: pandapowerNet) -> None:
-        self._observation = None
-        self._observation = Observation(net, self, self._stage)
+        try:
+            self._observation = Observation(net, self, self._stage)
+        except BaseException:
+            # The result of the run before must not pass for this one's.
+            self._observation = None
+            raise
 
     def time_step(self, net: pandapowerNet, time: Any) -> None:
         super().time_step(net, time)

@@ -1,12 +1,9 @@
 """Channel names such as `bus.116.vm_pu`, and what can be read from them."""
 
-import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import filter as matching
-from typing import Any, NamedTuple
-
-import pandas as pd
+from typing import NamedTuple
 
 from gridsentry.base.arguments import name_list
 from gridsentry.base.errors import unknown
@@ -82,10 +79,3 @@ def select_channels(patterns: Iterable[str], channels: Sequence[str]) -> list[st
             raise unknown("channel", pattern, channels)
         selected.update(dict.fromkeys(found))
     return list(selected)
-
-
-def in_channel_order(values: Any, channels: Sequence[str]) -> Any:
-    """Put readings that are given by name in order, with NaN for those left out. Any others stay as they are."""
-    if isinstance(values, Mapping | pd.Series) and any(name in values for name in channels):
-        return [values.get(name, math.nan) for name in channels]
-    return values

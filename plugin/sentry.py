@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from copy import copy, deepcopy
 from dataclasses import replace
+from threading import RLock
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pandas as pd
@@ -16,11 +19,12 @@ from gridsentry.base.errors import InputError
 from gridsentry.base.logs import StepLog, StepRecord
 from gridsentry.base.seeds import random_stream
 from gridsentry.base.threads import single_thread
-from gridsentry.channels import element_of, in_channel_order, is_status, select_channels
+from gridsentry.channels import element_of, is_status, select_channels
 from gridsentry.conditioning.feed import Feed
-from gridsentry.monitors.kinds import factors_of, kind_of, named_monitors, parameters_of
+from gridsentry.monitors.kinds import factors_of, named_monitors
 from gridsentry.noise import NoiseSpec, stated_noise
 from gridsentry.protocol import Context, Episode, Monitor
+from gridsentry.readings import ChannelOrder
 from gridsentry.results.result import Result, run_facts
 from gridsentry.results.scoring import GRACE_STEPS, MAX_DELAY, Scorer, detection_table
 from gridsentry.settings import BASELINE_STEPS, check_settings, checked_channels
@@ -31,6 +35,9 @@ if TYPE_CHECKING:
 
 # No meter reads more. Loggers write such numbers for "no value", and their squares overflow.
 MAX_READING = 1e30
+# The Sentry that each monitor serves, by the monitor's id: users' monitors need not be hashable or take attributes.
+_SERVED: WeakValueDictionary[int, Sentry] = WeakValueDictionary()
+_HANDOVER = RLock()
 
 
 class Sentry:
@@ -39,6 +46,8 @@ class Sentry:
     `noise` states the meters' standard deviations, by quantity, channel or pattern. `factors` names the
     channels that are possible causes and not meters. `elements` says which element stands for another in a
     finding, such as {"load.97": "bus.116"}. `keep_steps` bounds the per-step logs; counts stay exact.
+
+    A monitor serves one Sentry at a time. Once another takes it, this one keeps its result and takes no more steps.
     """
 
     def __init__(
@@ -61,20 +70,111 @@ class Sentry:
         check_settings(len(self.monitors), baseline_steps, alarm_budget_per_1000, seed, keep_steps)
         self._baseline_steps, self._budget, self._seed = int(baseline_steps), alarm_budget_per_1000, int(seed)
         self._keep, self._on_detection, self._elements = keep_steps, on_detection, dict(elements or {})
-        self._watches = self._start_watches(select_channels(factors, self.channels), grid, noise)
+        self._shared_factors, self._grid = select_channels(factors, self.channels), grid
+        self._noise = stated_noise(noise, self.channels).known
+        self._order = ChannelOrder(self.channels)
         self._steps = StepRecord()
         self._readings = StepLog((len(self.channels),), keep_steps)
         self._times = StepLog((), keep_steps, object, None)
         self._episode_times: dict[Episode, Any] = {}
         self._baseline: list[Floats] = []
         self._missing_steps = 0
+        self._lock = RLock()
+        self._watches: list[Watch] = []
+        self._lost_monitor: str | None = None
+        self._take_monitors()
 
-    def update(self, step: int, values: ArrayLike, time: Any = None) -> list[Episode]:
-        """Take a float per channel, NaN where missing, and return the detections that this step opens."""
-        step, row = whole_number("step", step), len(self._steps)
+    def update(self, step: int, values: ArrayLike | Mapping[str, float], time: Any = None) -> list[Episode]:
+        """Take a float per channel, in order or by name, NaN where missing; return the detections that this opens."""
+        if self._lost_monitor is not None and not self._steps:
+            self._take_monitors()
+        with self._lock:
+            opened = self._advance(whole_number("step", step), values, time)
+        if self._on_detection:
+            for episode in opened:
+                self._on_detection(episode)
+        return opened
+
+    def result(
+        self,
+        truth: pd.DataFrame | None = None,
+        *,
+        max_delay: int = MAX_DELAY,
+        grace_steps: int = GRACE_STEPS,
+        step_seconds: float | None = None,
+    ) -> Result:
+        """Everything so far. With `truth`, a row per event, the detections are scored; without, none is false."""
+        # The loop, which may run in another thread, waits only while its state is copied.
+        with self._lock:
+            record, missing_steps = deepcopy(self._steps), self._missing_steps
+            rows, steps = self._kept_steps()
+            readings, times = self._readings.read(rows), self._times.read(rows)
+            logs = {watch.name: watch.logs(rows, steps) for watch in self._watches}
+            copies = {episode: copy(episode) for watch in self._watches for episode in watch.alarm.episodes}
+            episode_times = {twin: self._episode_times.get(episode) for episode, twin in copies.items()}
+        time = pd.Series(times, steps, name="time").infer_objects()
+        if time.dtype == object:
+            # A stored column has one type, and labels may have several.
+            time = time.map(str, na_action="ignore")
+        if step_seconds is None and time.dtype.kind == "M" and time.count() > 1:
+            step_seconds = time.diff().median().total_seconds() or None
+        scorer = Scorer(truth, record, self._baseline_steps, max_delay, grace_steps, self._elements)
+        tables = {"time": time.to_frame()} if time.notna().any() else {}
+        if not np.isnan(self._noise).all():
+            tables["noise"] = pd.DataFrame({"sigma": self._noise}, pd.Index(self.channels, name="channel"))
+        columns, detections, figures = [pd.DataFrame(index=steps)], [], {}
+        for name, (scores, own_tables, facts) in logs.items():
+            episodes = [episode for episode in copies.values() if episode.monitor == name]
+            judged, counts = scorer.judge(episodes, scores, step_seconds)
+            columns.append(scores.add_prefix(f"{name}."))
+            tables |= {f"{name}.{own_name}": table for own_name, table in own_tables.items()}
+            detections += judged
+            figures[name] = counts | facts
+        summary = run_facts() | {
+            "steps": len(record),
+            "missing_steps": missing_steps,
+            "baseline_steps": self._baseline_steps,
+            "step_seconds": step_seconds,
+            "seed": self._seed,
+            "alarm_budget_per_1000": float(self._budget),
+            "max_delay": scorer.max_delay,
+            "grace_steps": scorer.grace_steps,
+            "scored": truth is not None,
+            "factors": self._factors,
+            "monitors": figures,
+        }
+        return Result(
+            detections=detection_table(detections, episode_times if "time" in tables else None),
+            truth=scorer.truth,
+            scores=pd.concat(columns, axis=1),
+            measurements=pd.DataFrame(readings, steps, list(self.channels), copy=False),
+            summary=summary,
+            tables=tables,
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=RLock())
+        if self._lost_monitor is None:
+            for monitor in self.monitors.values():
+                _SERVED.setdefault(id(monitor), self)
+
+    def _advance(self, step: int, values: Any, time: Any) -> list[Episode]:
+        if self._lost_monitor is not None:
+            raise InputError(
+                f"The monitor {self._lost_monitor!r} has since been given to another Sentry or Observer, and has "
+                "forgotten this run. Make an instance for each run that goes on at the same time."
+            )
+        row = len(self._steps)
         if row and step <= self._steps.last:
             raise InputError(f"Steps must increase, but step {step} came after step {self._steps.last}.")
-        readings = self._as_readings(step, values)
+        try:
+            readings = self._order.readings(values)
+        except InputError as error:
+            raise InputError(f"Step {step}: {error}") from None
+        readings[np.abs(readings) > MAX_READING] = np.nan
         observed = not np.isnan(readings[self._meter_columns]).all()
         self._readings.write(row, readings)
         if time is not None:
@@ -90,71 +190,31 @@ class Sentry:
             opened = [new for watch in self._watches for new in watch.update(row, step, readings, observed)]
         for episode in opened:
             self._episode_times[episode] = time
-        if self._on_detection:
-            for episode in opened:
-                self._on_detection(episode)
         return opened
 
-    def result(
-        self,
-        truth: pd.DataFrame | None = None,
-        *,
-        max_delay: int = MAX_DELAY,
-        grace_steps: int = GRACE_STEPS,
-        step_seconds: float | None = None,
-    ) -> Result:
-        """Everything so far. With `truth`, a row per event, the detections are scored; without, none is false."""
+    def _kept_steps(self) -> tuple[range, pd.Index]:
         seen = len(self._steps)
         rows = range(max(0, seen - (self._keep or seen)), seen)
-        steps = pd.Index(self._steps.latest(len(rows)), name="step")
-        time = pd.Series(self._times.read(rows), steps, name="time").infer_objects()
-        if time.dtype == object:
-            # A stored column has one type, and labels may have several.
-            time = time.map(str, na_action="ignore")
-        if step_seconds is None and time.dtype.kind == "M" and time.count() > 1:
-            step_seconds = time.diff().median().total_seconds() or None
-        scorer = Scorer(truth, self._steps, self._baseline_steps, max_delay, grace_steps, self._elements)
-        tables = {"time": time.to_frame()} if time.notna().any() else {}
-        if not np.isnan(self._noise).all():
-            tables["noise"] = pd.DataFrame({"sigma": self._noise}, pd.Index(self.channels, name="channel"))
-        columns, detections, figures = [pd.DataFrame(index=steps)], [], {}
-        for watch in self._watches:
-            scores, own_tables = watch.logs(rows, steps)
-            judged, counts = scorer.judge(watch.alarm.episodes, scores, step_seconds)
-            columns.append(scores.add_prefix(f"{watch.name}."))
-            tables |= {f"{watch.name}.{name}": table for name, table in own_tables.items()}
-            detections += judged
-            figures[watch.name] = counts | {
-                "ms_per_step": 1000 * watch.seconds / seen if seen else None,
-                "kind": kind_of(watch.monitor),
-                "parameters": parameters_of(watch.monitor),
-                "error": watch.error,
-            }
-        summary = run_facts() | {
-            "steps": seen,
-            "missing_steps": self._missing_steps,
-            "baseline_steps": self._baseline_steps,
-            "step_seconds": step_seconds,
-            "seed": self._seed,
-            "alarm_budget_per_1000": float(self._budget),
-            "max_delay": scorer.max_delay,
-            "grace_steps": scorer.grace_steps,
-            "scored": truth is not None,
-            "factors": self._factors,
-            "monitors": figures,
-        }
-        return Result(
-            detections=detection_table(detections, self._episode_times if "time" in tables else None),
-            truth=scorer.truth,
-            scores=pd.concat(columns, axis=1),
-            measurements=pd.DataFrame(self._readings.read(rows), steps, list(self.channels), copy=False),
-            summary=summary,
-            tables=tables,
-        )
+        return rows, pd.Index(self._steps.latest(len(rows)), name="step")
 
-    def _start_watches(
-        self, shared_factors: list[str], grid: GridModel | None, noise: NoiseSpec | Floats | None
-    ) -> list[Watch]:
+    def _take_monitors(self) -> None:
+        """Start the monitors afresh. That ends the run of any other Sentry that they have served."""
+        with _HANDOVER:
+            for monitor in self.monitors.values():
+                if (former := _SERVED.get(id(monitor), self)) is not self:
+                    former._give_up(monitor)
+                _SERVED[id(monitor)] = self
+            self._watches, self._lost_monitor = self._start_watches(), None
+
+    def _give_up(self, monitor: Monitor) -> None:
+        with self._lock:
+            if self._lost_monitor is None:
+                self._lost_monitor = next(name for name, own in self.monitors.items() if own is monitor)
+                for watch in self._watches:
+                    watch.retire(*self._kept_steps())
+
+    def _start_watches(self) -> list[Watch]:
+        shared_factors = self._shared_factors
         own_factors = {
             name: select_channels([*named, *shared_factors], self.channels)
             for name, monitor in self.monitors.items()
@@ -168,14 +228,13 @@ class Sentry:
         meters = tuple(self.channels[column] for column in self._meter_columns)
         if not meters:
             raise InputError("No channel is a meter: all are factors or statuses. Add a meter.")
-        self._noise = stated_noise(noise, self.channels).known
         shared = Context(
             meters=meters,
             factors=(),
             statuses=(),
             elements=tuple(self._elements.get(element, element) for element in map(element_of, meters)),
             noise=self._noise[self._meter_columns],
-            grid=grid,
+            grid=self._grid,
             baseline_steps=self._baseline_steps,
             alarm_budget_per_1000=self._budget,
             random=random_stream(self._seed),
@@ -193,20 +252,6 @@ class Sentry:
             feed = Feed(self.channels, context, () if shown else statuses, getattr(monitor, "reads_gaps", False))
             watches.append(Watch(name, monitor, context, feed, self._keep))
         return watches
-
-    def _as_readings(self, step: int, values: ArrayLike) -> Floats:
-        values = in_channel_order(values, self.channels)
-        try:
-            readings = np.array(values, float, ndmin=1)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"Step {step} holds a value that is no number ({error}). Use NaN for a gap.") from None
-        if readings.shape != (len(self.channels),):
-            raise InputError(
-                f"Step {step} has values of shape {readings.shape}, but there are {len(self.channels)} channels. "
-                "Give one value for each, NaN where it is missing."
-            )
-        readings[np.abs(readings) > MAX_READING] = np.nan
-        return readings
 
     def _fit(self) -> None:
         baseline, self._baseline = np.array(self._baseline), []

@@ -3,8 +3,9 @@
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,9 +15,18 @@ from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError
 from gridsentry.base.logs import StepLog
 from gridsentry.conditioning.feed import Feed
+from gridsentry.monitors.kinds import kind_of, parameters_of
 from gridsentry.protocol import Context, Episode, Monitor
 
 logger = logging.getLogger(__name__)
+
+
+class Logs(NamedTuple):
+    """A monitor's columns of `result.scores` and its tables, under their own names, and its facts for the summary."""
+
+    scores: pd.DataFrame
+    tables: dict[str, pd.DataFrame]
+    facts: dict[str, Any]
 
 
 class Watch:
@@ -30,6 +40,7 @@ class Watch:
         self._context, self._feed, self._keep = context, feed, keep_steps
         self._verdicts = StepLog((3,), keep_steps)
         self._series: dict[str, StepLog] = {}
+        self._final_logs: Logs | None = None
         self._learn = getattr(monitor, "learn", None)
         self._own_series = getattr(monitor, "series", None)
         if hasattr(monitor, "prepare"):
@@ -47,8 +58,14 @@ class Watch:
         """Score a step and return the episodes that it opens. A step that was not `observed` gets no verdict."""
         return self._guarded(f"at step {step}", self._update, row, step, readings, observed) or ()
 
-    def logs(self, rows: range, steps: pd.Index) -> tuple[pd.DataFrame, dict[str, pd.DataFrame]]:
-        """The monitor's columns of `result.scores` and its tables, under their own names."""
+    def retire(self, rows: range, steps: pd.Index) -> None:
+        """Keep what only the monitor can tell, before another run makes it forget."""
+        self._final_logs = self.logs(rows, steps)
+        self._series = {}
+
+    def logs(self, rows: range, steps: pd.Index) -> Logs:
+        if self._final_logs:
+            return deepcopy(self._final_logs)
         score, threshold, alarm = self._verdicts.read(rows).T
         columns = {"score": score, "threshold": threshold, "alarm": alarm == 1}
         tables = {}
@@ -62,8 +79,15 @@ class Watch:
                 tables[name] = pd.DataFrame(values, steps, list(names), copy=False)
         scores = pd.DataFrame(columns, steps)
         if hasattr(self.monitor, "tables") and rows.stop >= self._context.baseline_steps:
-            tables |= self._guarded("in its tables", self.monitor.tables, scores) or {}
-        return scores, tables
+            # A copy, because the monitor may go on writing in what it returns.
+            tables |= deepcopy(self._guarded("in its tables", self.monitor.tables, scores) or {})
+        facts = {
+            "ms_per_step": 1000 * self.seconds / rows.stop if rows.stop else None,
+            "kind": kind_of(self.monitor),
+            "parameters": parameters_of(self.monitor),
+            "error": self.error,
+        }
+        return Logs(scores, tables, facts)
 
     def _guarded(self, where: str, work: Callable[..., Any], *arguments: Any) -> Any:
         if self.error:

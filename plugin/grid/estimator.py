@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from gridsentry.base.arguments import real_number
 from gridsentry.base.arrays import Flags, Floats
 from gridsentry.base.errors import InputError
-from gridsentry.channels import GROUP_SEPARATOR, in_channel_order
+from gridsentry.channels import GROUP_SEPARATOR
 from gridsentry.grid.equations import Equations, Place, Quantity
 from gridsentry.grid.gain import Gain, limited
 from gridsentry.grid.meters import MeterRows
@@ -22,6 +22,7 @@ from gridsentry.grid.network import connect
 from gridsentry.grid.observability import refuse, undetermined, unseen
 from gridsentry.grid.set_points import SetPoints
 from gridsentry.noise import NoiseSpec, stated_noise
+from gridsentry.readings import ChannelOrder
 
 LOAD_UNCERTAINTY = 0.3
 # In per unit and radians: the longest last step, and the error that it may leave.
@@ -62,6 +63,7 @@ class StateEstimator:
             real_number("load_uncertainty", load_uncertainty, above=0)
         self.network = connect(grid, statuses)
         self.meters = MeterRows(self.network, list(channels))
+        self._order = ChannelOrder(self.meters.channels)
         self.set_points = SetPoints(self.network)
         self.equations = Equations(self.network, self.meters.rows + self.set_points.rows)
         sigmas = self.meters.sigmas(_absolute_noise(noise, self.meters.channels))
@@ -82,7 +84,7 @@ class StateEstimator:
 
     def estimate(self, values: ArrayLike | Mapping[str, float]) -> Estimate:
         """Estimate from a reading per channel, in order or by name; NaN for one that is missing."""
-        return self.estimate_rows(self.meters.readings(self._as_array(values)))
+        return self.estimate_rows(self.meters.readings(self._order.readings(values)))
 
     def estimate_rows(self, readings: Floats) -> Estimate:
         """The same from a per-unit reading for each of `meters.rows`."""
@@ -101,13 +103,6 @@ class StateEstimator:
         state, residuals, converged = solved
         self._last = (state, targets - residuals) if converged else None
         return Estimate(self, state, residuals, self._weights, converged)
-
-    def _as_array(self, values: ArrayLike | Mapping[str, float]) -> Floats:
-        channels = self.meters.channels
-        array = np.asarray(in_channel_order(values, channels), float)
-        if array.shape != (len(channels),):
-            raise InputError(f"Give one value for each of the {len(channels)} channels, not shape {array.shape}.")
-        return array
 
     def _complete(self, present: Flags) -> Floats:
         """Weights for the meters that are present, and for as few assumptions as fix the state."""

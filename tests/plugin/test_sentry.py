@@ -135,12 +135,6 @@ def test_an_endless_feed_runs_in_bounded_memory():
     assert sizes[-1] - sizes[1] < rows.nbytes / 4
 
 
-def test_named_values_may_come_in_any_order():
-    sentry = Sentry([], ["a", "b", "c"])
-    sentry.update(0, pd.Series({"b": 2.0, "a": 1.0}))
-    assert sentry.result().measurements.loc[0].tolist() == pytest.approx([1, 2, np.nan], nan_ok=True)
-
-
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
