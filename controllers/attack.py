@@ -16,12 +16,11 @@ from gridsentry.controllers.elements import find_bus
 from gridsentry.controllers.event import nonzero
 from gridsentry.controllers.meter_events import MeterEvent, Tampering
 from gridsentry.controllers.model import grid_model
+from gridsentry.controllers.statuses import OPERABLE
 from gridsentry.grid.equations import Equations
 from gridsentry.grid.meters import MeterRows
 from gridsentry.grid.network import connect
 
-# What the attacker follows of the grid's operation.
-OPERATED = (("trafo", "tap_pos"), ("trafo3w", "tap_pos"), ("switch", "closed"), ("shunt", "step"))
 # A shift must leave a magnitude that can be one.
 MAX_DELTA_VM_PU = 0.5
 
@@ -113,7 +112,8 @@ class _Attacker:
 def _statuses(net: pandapowerNet) -> dict[str, float]:
     statuses = {
         f"{table}.{number}.{column}": value
-        for table, column in OPERATED
+        for table, column in OPERABLE
+        if column in net[table]
         for number, value in zip(net[table].index, cells(net, table, column).astype(float), strict=True)
         if np.isfinite(value)
     }

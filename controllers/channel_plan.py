@@ -9,6 +9,7 @@ from pandapower.auxiliary import pandapowerNet
 
 from gridsentry.channels import is_status
 from gridsentry.controllers.meters import Meters, find_channels
+from gridsentry.controllers.statuses import has_users_controllers, operable_statuses
 from gridsentry.monitors.kinds import factors_of
 from gridsentry.noise import Noise, resolve_noise
 
@@ -24,6 +25,8 @@ class ChannelPlan:
     # The factors of the run, as against those that one monitor names for itself.
     shared_factors: tuple[str, ...]
     noise: Noise
+    # Statuses that are read in case a user's code moves them. A result keeps those that it did move.
+    watched: tuple[str, ...]
 
 
 def plan_channels(
@@ -33,6 +36,7 @@ def plan_channels(
     outside: Sequence[str],
     power_noise_mw: float,
     seed: int,
+    has_callback: bool,
 ) -> ChannelPlan:
     shared = find_channels(net, meters.factors)
     named = [name for monitor in monitors for name in factors_of(monitor) or ()]
@@ -41,6 +45,10 @@ def plan_channels(
     selected = meters.select(net, seed)
     metered = tuple(name for name in selected if name not in factors and not is_status(name))
     own = tuple(dict.fromkeys([*metered, *selected, *own_factors]))
+    operable = operable_statuses(net) if has_callback or has_users_controllers(net) else []
+    taken = {*own, *outside}
+    watched = tuple(name for name in operable if name not in taken)
+    own += watched
     channels = (*own, *outside)
 
     defaults = np.zeros(len(channels))
@@ -50,4 +58,4 @@ def plan_channels(
     by_name = meters.noise if isinstance(meters.noise, Mapping) else ()
     noisy = [place < len(metered) or (name in factors and name in by_name) for place, name in enumerate(channels)]
     noise = Noise(*(np.where(noisy, part, 0.0) for part in astuple(stated)))
-    return ChannelPlan(metered, own, channels, factors, (*shared, *outside), noise)
+    return ChannelPlan(metered, own, channels, factors, (*shared, *outside), noise, watched)

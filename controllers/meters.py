@@ -5,19 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from pandapower.auxiliary import pandapowerNet
-from pandapower.control import ConstControl
-from pandapower.control.controller.trafo_control import TrafoController
 
 from gridsentry.base.arguments import name_list, real_number, whole_number
 from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import unknown
 from gridsentry.base.seeds import random_stream
-from gridsentry.channels import STATUS_QUANTITIES, is_status, parse_channel, select_channels
-from gridsentry.controllers.backgrounds import TableProfile
+from gridsentry.channels import STATUS_QUANTITIES, TAP_QUANTITIES, is_status, parse_channel, select_channels
+from gridsentry.controllers.statuses import operated_statuses
 from gridsentry.noise import NoiseSpec
 
 _BRANCH_ENDS = {"line": ("from", "to"), "trafo": ("hv", "lv"), "trafo3w": ("hv", "mv", "lv")}
@@ -80,7 +77,7 @@ class Meters:
             meters = [name for name in chosen if not is_status(name)]
             lost = set(random_stream(seed, "absent").choice(meters, round(self.absent * len(meters)), replace=False))
             chosen = [name for name in chosen if name not in lost]
-        return list(dict.fromkeys([*chosen, *find_channels(net, self.statuses), *_operated_statuses(net)]))
+        return list(dict.fromkeys([*chosen, *find_channels(net, self.statuses), *operated_statuses(net)]))
 
     def default_noise(self, net: pandapowerNet, channels: Sequence[str], power_noise_mw: float) -> Floats:
         """Each channel's standard deviation, unless `noise` says otherwise."""
@@ -124,29 +121,10 @@ def _cells(net: pandapowerNet, columns: Iterable[tuple[str, str]]) -> list[str]:
         rows = net[table].index
         if table == "bus":
             rows = rows[net.bus["in_service"].to_numpy(bool)]
-        elif quantity == "tap_pos":
-            rows = rows[net[table]["tap_pos"].notna()]
+        elif quantity in TAP_QUANTITIES:
+            rows = rows[net[table][quantity].notna()]
         names += [f"{table}.{row}.{quantity}" for row in rows]
     return names
-
-
-def _operated_statuses(net: pandapowerNet) -> list[str]:
-    """Statuses that the net's own controllers change: an operator would know of those."""
-    names: list[str] = []
-    for controller in net.controller["object"][net.controller["in_service"]]:
-        if isinstance(controller, TrafoController):
-            names += _controlled(controller, "tap_pos")
-        elif isinstance(controller, ConstControl):
-            names += _controlled(controller, controller.variable)
-        elif isinstance(controller, TableProfile):
-            names += controller.cells
-        elif hasattr(controller, "shunt_index"):
-            names.append(f"shunt.{controller.shunt_index}.step")
-    return [name for name in names if is_status(name)]
-
-
-def _controlled(controller: Any, quantity: str) -> list[str]:
-    return [f"{controller.element}.{index}.{quantity}" for index in np.atleast_1d(controller.element_index)]
 
 
 def _rated_kv(net: pandapowerNet, name: str) -> float:

@@ -61,7 +61,8 @@ def grid_model(net: pandapowerNet, model_error: float = 0.0, seed: int = 0) -> G
         point_in_service=np.concatenate([net.bus.in_service.to_numpy(bool), stars]),
         branches=branches,
         switches=tuple(_switches(net, branches)),
-        tap_changers=_tap_changers(whole, ppc, rows, branches),
+        tap_changers=_tap_changers(whole, ppc, rows, branches, "tap")
+        | _tap_changers(whole, ppc, rows, branches, "tap2"),
         devices=tuple(devices(net)),
     )
 
@@ -148,34 +149,43 @@ def _switches(net: pandapowerNet, branches: Branches) -> Iterator[Switch]:
             yield Switch(name, closed, ends=(end,))
 
 
-def _tap_changers(whole: pandapowerNet, ppc: dict, rows: np.ndarray, branches: Branches) -> dict[str, TapChanger]:
-    """Step all changers through their ranges together, and let pandapower rebuild the branches each time."""
-    ranges = {table: _tap_ranges(whole[table]) for table in ("trafo", "trafo3w") if len(whole[table])}
-    if not any(np.isfinite(positions).any() for positions in ranges.values()):
+def _tap_changers(
+    whole: pandapowerNet, ppc: dict, rows: np.ndarray, branches: Branches, tap: str
+) -> dict[str, TapChanger]:
+    """Step all changers through their ranges together, and let pandapower rebuild the branches each time.
+
+    `tap` is the prefix of the changers' columns: "tap", or "tap2" for transformers' second ones.
+    """
+    column = f"{tap}_pos"
+    present = {table: whole[table][column].copy() for table in ("trafo", "trafo3w") if column in whole[table]}
+    ranges = {table: _tap_ranges(whole[table], tap) for table in present if present[table].notna().any()}
+    if not ranges:
         return {}
     count = max(len(np.unique(row)) for positions in ranges.values() for row in positions)
     tapped = np.flatnonzero([element.startswith("trafo") for element in branches.elements])
     tables = []
     for step in range(count):
         for table, positions in ranges.items():
-            whole[table]["tap_pos"] = positions[:, step]
+            whole[table][column] = positions[:, step]
         _build_branch_ppc(whole, ppc)
         tables.append(_admittances(ppc, rows[tapped]))
     stacked, names = np.array(tables), np.array(branches.elements)[tapped]
     changers = {}
     for table, positions in ranges.items():
+        whole[table][column] = present[table]
         for number, own in zip(whole[table].index, positions[:, :count], strict=True):
             if np.isfinite(own).all():
                 distinct, steps = np.unique(own, return_index=True)
                 mine = names == f"{table}.{number}"
-                changers[f"{table}.{number}"] = TapChanger(tapped[mine], distinct, stacked[:, mine][steps])
+                changers[f"{table}.{number}.{column}"] = TapChanger(tapped[mine], distinct, stacked[:, mine][steps])
     return changers
 
 
-def _tap_ranges(transformers: pd.DataFrame) -> np.ndarray:
+def _tap_ranges(transformers: pd.DataFrame, tap: str) -> np.ndarray:
     """A row of positions for each: its range, or without one a few around its setting, which extrapolate."""
-    now = transformers.tap_pos.astype(float)
-    lowest = np.fmin(transformers.tap_min.astype(float).fillna(now - 2), now).to_numpy()[:, None]
-    highest = np.fmax(transformers.tap_max.astype(float).fillna(now + 2), now).to_numpy()[:, None]
+    columns = transformers.reindex(columns=[f"{tap}_pos", f"{tap}_min", f"{tap}_max"]).astype(float)
+    now, least, most = (column for _, column in columns.items())
+    lowest = np.fmin(least.fillna(now - 2), now).to_numpy()[:, None]
+    highest = np.fmax(most.fillna(now + 2), now).to_numpy()[:, None]
     stride = np.maximum(np.ceil((highest - lowest) / (TAP_POSITIONS - 1)), 1)
     return np.minimum(lowest + stride * np.arange(TAP_POSITIONS), highest)

@@ -132,6 +132,7 @@ class Observation:
             elif self._stage.steps.get_loc(row["start"]) < self._baseline_steps and observer.monitors:
                 logger.warning("%s on %s starts in the baseline, and is learnt as normal.", event.kind, event.element)
         result.tables |= self._layout
+        _drop_unmoved(result, self._plan.watched)
         if self._state_names:
             steps = result.measurements.index
             state = self._true_state.read(range(seen - len(steps), seen))
@@ -159,3 +160,12 @@ class Observation:
             factors=self._plan.shared_factors,
             elements=self._elements,
         )
+
+
+def _drop_unmoved(result: Result, statuses: tuple[str, ...]) -> None:
+    if statuses:
+        readings = result.measurements[list(statuses)]
+        unmoved = readings.columns[~(readings.max() > readings.min())]
+        result.measurements = result.measurements.drop(columns=unmoved)
+        if "noise" in result.tables:
+            result.tables["noise"] = result.tables["noise"].drop(unmoved)

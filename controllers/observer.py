@@ -82,7 +82,8 @@ class Observer(StageController):
     def plan_channels(self, net: pandapowerNet) -> ChannelPlan:
         """The channels that a run on `net` would have, with their noise."""
         outside = self.factors.names if self.factors else []
-        return plan_channels(net, self.meters, self.monitors.values(), outside, self.power_noise_mw, self.seed)
+        monitors, has_callback = self.monitors.values(), self.on_detection is not None
+        return plan_channels(net, self.meters, monitors, outside, self.power_noise_mw, self.seed, has_callback)
 
     @property
     def steps_seen(self) -> int:

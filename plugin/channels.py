@@ -8,8 +8,10 @@ from typing import NamedTuple
 from gridsentry.base.arguments import name_list
 from gridsentry.base.errors import unknown
 
+# The positions of a transformer's first and second tap changer.
+TAP_QUANTITIES = ("tap_pos", "tap2_pos")
 # Inputs of the grid that an operator knows exactly; a change of one is a known operation.
-STATUS_QUANTITIES = frozenset({"tap_pos", "closed", "in_service", "step"})
+STATUS_QUANTITIES = frozenset({*TAP_QUANTITIES, "closed", "in_service", "step"})
 # Joins the members of a group of elements that the meters cannot tell apart.
 GROUP_SEPARATOR = "|"
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError
+from gridsentry.channels import TAP_QUANTITIES
 from gridsentry.diagnosis.calibration import block_of, calibrate
 from gridsentry.diagnosis.forecast_learning import OUTLYING, learn_forecast
 from gridsentry.diagnosis.grid_filter import GridFilter
@@ -66,7 +67,7 @@ class Settings(NamedTuple):
 
 def layout_of(statuses: Mapping[str, float]) -> tuple[float, ...]:
     """The statuses that change the nodes or what is connected to them: all but taps."""
-    return tuple(value for name, value in statuses.items() if not name.endswith(".tap_pos"))
+    return tuple(value for name, value in statuses.items() if not name.endswith(TAP_QUANTITIES))
 
 
 def learn_baseline(settings: Settings, rows: Floats, fit_lines: bool) -> tuple[Settings, GridFilter, tuple[float, ...]]:

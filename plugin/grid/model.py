@@ -72,6 +72,7 @@ class GridModel:
     point_in_service: Flags
     branches: Branches
     switches: tuple[Switch, ...]
+    # By status channel, such as "trafo.0.tap2_pos".
     tap_changers: Mapping[str, TapChanger]
     devices: tuple[Device, ...]
 

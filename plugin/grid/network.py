@@ -165,15 +165,18 @@ def _components(size: int, pairs: Integers) -> Integers:
 
 
 def _tapped(model: GridModel, statuses: Mapping[str, float]) -> Complexes:
-    admittances = model.branches.admittances.copy()
-    for element, changer in model.tap_changers.items():
-        position = statuses.get(f"{element}.tap_pos")
+    nominal = model.branches.admittances
+    admittances = nominal.copy()
+    for channel, changer in model.tap_changers.items():
+        position = statuses.get(channel)
         if position is not None:
             # A polynomial through the six nearest positions: exact at each, and close for a continuous changer.
             nearest = np.argsort(np.abs(changer.positions - position))[:6]
             powers = np.vander(changer.positions[nearest] - position, increasing=True)
             shares = np.linalg.inv(powers)[0]
-            admittances[changer.branches] = np.tensordot(shares, changer.admittances[nearest], 1)
+            tapped = np.tensordot(shares, changer.admittances[nearest], 1)
+            # A changer scales each entry by a factor of its own, so those of a transformer's two multiply.
+            admittances[changer.branches] *= tapped / nominal[changer.branches]
     return admittances
 
 

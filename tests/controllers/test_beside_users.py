@@ -41,7 +41,7 @@ def test_a_relay_clears_a_fault_in_the_step_in_which_it_acts(run, table, column,
     relay(opened, 2)
     Hook(net, "control_step", relay)
     expected = np.vstack([readings(faulted, 2), readings(opened, 2)])
-    np.testing.assert_allclose(readings(net, 4, run), expected, atol=1e-6)
+    np.testing.assert_allclose(readings(net, 4, run).filter(regex="^bus|^line"), expected, atol=1e-6)
     assert net.line.equals(opened.line)
     assert net.switch.equals(opened.switch)
 

@@ -14,7 +14,15 @@ from gridsentry.grid.meters import MeterRows
 from gridsentry.grid.model import line_constants
 from gridsentry.grid.network import connect
 
-NET = awkward_net()
+
+def with_second_changer(net):
+    changer = {"side": "lv", "changer_type": "Ratio", "neutral": 0, "pos": 1, "min": -5, "max": 5, "step_percent": 1.2}
+    for name, value in (changer | {"step_degree": 20.0}).items():
+        net.trafo[f"tap2_{name}"] = value
+    return net
+
+
+NET = with_second_changer(awkward_net())
 MODEL = grid_model(NET)
 
 
@@ -33,6 +41,8 @@ def true_state(net, network):
         {},
         {"trafo.4.tap_pos": -7, "trafo3w.1.tap_pos": 4},
         {"trafo.4.tap_pos": 0.4},
+        {"trafo.4.tap2_pos": -4},
+        {"trafo.4.tap_pos": -7, "trafo.4.tap2_pos": 5},
         {"switch.1.closed": False, "switch.2.closed": True},
         {"switch.5.closed": False, "line.8.in_service": True, "shunt.0.step": 3},
         {"switch.3.closed": False, "gen.0.in_service": False},
@@ -78,7 +88,7 @@ def test_derivatives_match_differences(measures):
 
 
 def test_the_net_is_left_alone_and_the_model_is_frozen():
-    assert nets_equal(NET, awkward_net())
+    assert nets_equal(NET, with_second_changer(awkward_net()))
     assert copy.deepcopy(MODEL) is MODEL
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(MODEL)).branches.points, MODEL.branches.points)
     with pytest.raises(ValueError, match="read-only"):
