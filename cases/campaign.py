@@ -121,7 +121,7 @@ class _Places:
         return "bus", sorted(set(buses.tolist()) & self._supplied - slacks)
 
     def noise(self, channel: str) -> float:
-        deviation = self._plan.noise.known[self._plan.channels.index(channel)]
+        deviation = self._plan.errors.noise.known[self._plan.channels.index(channel)]
         if not deviation > 0:
             raise InputError(f"{channel} has no absolute noise, so a size in sigmas means nothing. Give it in units.")
         return float(deviation)

@@ -53,7 +53,7 @@ class Study:
         with at_key("factors"):
             factors = read_factors(scenario.factors, scenario, profile.time) if scenario.factors else None
         with at_key("meters"):
-            meters = Meters(scenario.meters.set, **scenario.meters.model_dump(exclude={"set"}))
+            meters = Meters(scenario.meters.set, **scenario.meters.model_dump(exclude={"set"}, exclude_none=True))
         shared = {"seed", "alarm_budget_per_1000", "max_delay", "grace_steps", "keep_steps", "model_error"}
         self.observer = Observer(
             net,

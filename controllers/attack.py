@@ -14,12 +14,13 @@ from gridsentry.channels import measure_of
 from gridsentry.controllers.edits import cells
 from gridsentry.controllers.elements import find_bus
 from gridsentry.controllers.event import nonzero
-from gridsentry.controllers.meter_events import MeterEvent, Tampering
+from gridsentry.controllers.meter_events import MeterEvent
 from gridsentry.controllers.model import grid_model
 from gridsentry.controllers.statuses import OPERABLE
 from gridsentry.grid.equations import Equations
 from gridsentry.grid.meters import MeterRows
 from gridsentry.grid.network import connect
+from gridsentry.simulation.instruments import Tampering
 
 # A shift must leave a magnitude that can be one.
 MAX_DELTA_VM_PU = 0.5

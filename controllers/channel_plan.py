@@ -1,7 +1,7 @@
-"""The channels of one run, in their order, with their roles and noise."""
+"""The channels of one run, in their order, with their roles and errors."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from fnmatch import filter as matching
 
 import numpy as np
@@ -11,7 +11,7 @@ from gridsentry.channels import is_status
 from gridsentry.controllers.meters import Meters, find_channels
 from gridsentry.controllers.statuses import has_users_controllers, operable_statuses
 from gridsentry.monitors.kinds import factors_of
-from gridsentry.noise import Noise, resolve_noise
+from gridsentry.simulation.meter_errors import ChannelErrors
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class ChannelPlan:
     factors: frozenset[str]
     # The factors of the run, as against those that one monitor names for itself.
     shared_factors: tuple[str, ...]
-    noise: Noise
+    errors: ChannelErrors
     # Statuses that are read in case a user's code moves them. A result keeps those that it did move.
     watched: tuple[str, ...]
 
@@ -53,9 +53,7 @@ def plan_channels(
 
     defaults = np.zeros(len(channels))
     defaults[: len(metered)] = meters.default_noise(net, metered, power_noise_mw)
-    stated = resolve_noise(meters.noise, channels, defaults)
-    # Statuses are exact, and so is a factor unless the noise names it.
-    by_name = meters.noise if isinstance(meters.noise, Mapping) else ()
-    noisy = [place < len(metered) or (name in factors and name in by_name) for place, name in enumerate(channels)]
-    noise = Noise(*(np.where(noisy, part, 0.0) for part in astuple(stated)))
-    return ChannelPlan(metered, own, channels, factors, (*shared, *outside), noise, watched)
+    is_meter = np.arange(len(channels)) < len(metered)
+    is_factor = np.array([name in factors for name in channels], bool)
+    errors = meters.resolve(channels, meters.noise, defaults, is_meter, is_factor)
+    return ChannelPlan(metered, own, channels, factors, (*shared, *outside), errors, watched)

@@ -1,26 +1,16 @@
 """Meters that lie, freeze or fall silent. The grid itself is untouched."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from pandapower.auxiliary import pandapowerNet
 
-from gridsentry.base.arrays import Flags, Floats
 from gridsentry.base.errors import unknown
 from gridsentry.channels import unit_of
 from gridsentry.controllers.edits import Edits
 from gridsentry.controllers.event import Event, nonzero
-
-
-@dataclass(frozen=True)
-class Tampering:
-    """What happens to the meters in one step: `offset` is added to each, and a `frozen` one repeats itself."""
-
-    meters: tuple[str, ...]
-    offset: Floats
-    frozen: Flags
+from gridsentry.simulation.instruments import Tampering
 
 
 class MeterEvent(Event):

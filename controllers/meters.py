@@ -1,9 +1,9 @@
-"""Which channels are metered, and how noisily."""
+"""Which channels are metered, and how well."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,6 +16,7 @@ from gridsentry.base.seeds import random_stream
 from gridsentry.channels import STATUS_QUANTITIES, TAP_QUANTITIES, is_status, parse_channel, select_channels
 from gridsentry.controllers.statuses import operated_statuses
 from gridsentry.noise import NoiseSpec
+from gridsentry.simulation.meter_errors import MeterErrors
 
 _BRANCH_ENDS = {"line": ("from", "to"), "trafo": ("hv", "lv"), "trafo3w": ("hv", "mv", "lv")}
 _VOLTAGE = [("bus", "vm_pu")]
@@ -39,12 +40,15 @@ POWER_NOISE_SHARE, MAX_POWER_NOISE_MW = 0.025, 0.2
 
 
 @dataclass
-class Meters:
+class Meters(MeterErrors):
     """A set's name, or a list of channels and patterns such as "bus.*.vm_pu".
 
     `noise` overrides the set's defaults. `factors` are channels that may be causes; they are sampled every
     `factor_every` steps and held. `statuses` adds status channels to those that the net's controllers operate.
     `absent` is the share of the meters that is left out, chosen by the run's seed.
+
+    `quality="field"` gives the errors of real meters, and `noise_tails`, `noise_memory`, `gain_error`, `resolution`,
+    `deadband` and `lost` set each one. Monitors are told only the `noise`.
     """
 
     channels: str | Sequence[str] = "voltage"
@@ -61,8 +65,7 @@ class Meters:
             self.channels = [self.channels]
         if not isinstance(self.channels, str):
             self.channels = list(self.channels)
-        if isinstance(self.noise, Mapping):
-            self.noise = dict(self.noise)
+        super().__post_init__()
         self.factors, self.statuses = name_list(self.factors), name_list(self.statuses)
         self.factor_every = whole_number("factor_every", self.factor_every, minimum=1)
         self.absent = real_number("absent", self.absent, minimum=0, maximum=1)

@@ -19,9 +19,8 @@ from gridsentry.base.limits import MAX_READINGS, check_limit
 from gridsentry.base.logs import StepLog
 from gridsentry.controllers.elements import buses_of_elements
 from gridsentry.controllers.event import Event
-from gridsentry.controllers.instruments import Instruments
 from gridsentry.controllers.layout import layout_tables
-from gridsentry.controllers.meter_events import MeterEvent, Tampering
+from gridsentry.controllers.meter_events import MeterEvent
 from gridsentry.controllers.meters import find_channels
 from gridsentry.controllers.readout import Readout
 from gridsentry.controllers.stage import Stage
@@ -29,6 +28,7 @@ from gridsentry.protocol import Episode, Monitor
 from gridsentry.results.result import Result
 from gridsentry.sentry import Sentry
 from gridsentry.settings import default_baseline_steps
+from gridsentry.simulation.instruments import Instruments, Tampering
 
 if TYPE_CHECKING:
     from gridsentry.controllers.observer import Observer
@@ -49,7 +49,9 @@ class Observation:
         check_limit("readings", kept_steps * len(plan.channels), MAX_READINGS, "Set keep_steps, or use fewer meters.")
         self._readout = Readout(plan.own, len(plan.channels))
         self._outside = observer.factors.by_step(stage.steps, stage.labels) if observer.factors else None
-        self._instruments = Instruments(plan, observer.meters.factor_every, observer.seed)
+        self._instruments = Instruments(
+            plan.channels, plan.errors, observer.seed, plan.factors, observer.meters.factor_every
+        )
         self._events = sorted((one for one in stage.members if isinstance(one, Event)), key=lambda one: one.index)
         self._meter_events = [event for event in self._events if isinstance(event, MeterEvent)]
         for event in self._meter_events:
@@ -62,11 +64,11 @@ class Observation:
             self._state_names = find_channels(net, ["bus.*.vm_pu", "bus.*.va_degree"])
         self._state_readout = Readout(self._state_names, len(self._state_names))
         self._true_state = StepLog((len(self._state_names),), observer.keep_steps)
-        # Noise stated against the signal is known only at the baseline's end, so steps wait here until then.
+        # A level stated against the signal is known only at the baseline's end, so steps wait here until then.
         self._waiting: list[tuple[int, Any, Floats, Tampering | None]] | None = (
-            [] if plan.noise.needs_baseline else None
+            [] if plan.errors.needs_baseline else None
         )
-        self._sentry = self._new_sentry(observer.monitors, plan.noise.known)
+        self._sentry = self._new_sentry(observer.monitors, plan.errors.noise.known)
         # `result` may be called from another thread.
         self._lock = RLock()
         self.steps_seen = 0
@@ -108,7 +110,7 @@ class Observation:
                 true[len(self._plan.own) :] = self._outside[stage.row]
         self._snapshot, self.steps_seen = None, stage.row + 1
         if self._waiting is None:
-            return self._sentry.update(stage.step, self._instruments.read(true, tampering), stage.label)
+            return self._sentry.update(stage.step, self._instruments.read(true[None], tampering)[0], stage.label)
         self._waiting.append((stage.step, stage.label, true, tampering))
         if len(self._waiting) == self._baseline_steps:
             self._sentry, self._waiting = self._read_waiting(self._observer.monitors, self._instruments), None
@@ -143,7 +145,7 @@ class Observation:
         waiting = self._waiting or []
         sentry = self._new_sentry(monitors, instruments.calibrate(np.array([true for _, _, true, _ in waiting])))
         for step, label, true, tampering in waiting:
-            sentry.update(step, instruments.read(true, tampering), label)
+            sentry.update(step, instruments.read(true[None], tampering)[0], label)
         return sentry
 
     def _new_sentry(self, monitors: Mapping[str, Monitor], deviations: Floats) -> Sentry:

@@ -7,6 +7,7 @@ from typing import Any
 
 from gridsentry.base.errors import InputError
 from gridsentry.monitors.kinds import DEFAULT_KIND
+from gridsentry.simulation.meter_errors import LEVEL_KEYS
 
 
 def parse_value(text: str) -> Any:
@@ -40,7 +41,7 @@ def _set(holder: Any, parts: list[str], value: Any, key: str) -> None:
         raise InputError(f"Cannot set {key}: {holder!r} is a value, and has no key {name!r}.")
     elif rest:
         inner = holder.setdefault(name, [] if rest[0].isdecimal() else {})
-        if name == "noise":
+        if name in LEVEL_KEYS:
             # Its keys are channel names, with dots of their own. One level for all channels stays for the others.
             holder[name] = (inner if isinstance(inner, dict) else {"*": inner}) | {".".join(rest): value}
             return

@@ -94,6 +94,13 @@ class PowerFlow(Section):
 class MeterSettings(Section):
     set: str | list[str] = "voltage"
     noise: NoiseTable | None = None
+    quality: str | None = None
+    noise_tails: Annotated[float, Field(allow_inf_nan=True)] | None = None
+    noise_memory: float | None = None
+    gain_error: NoiseTable | None = None
+    resolution: NoiseTable | None = None
+    deadband: NoiseTable | None = None
+    lost: float | None = None
     factors: list[str] = Field(default_factory=list)
     factor_every: Count = 1
     statuses: list[str] = Field(default_factory=list)
