@@ -117,8 +117,8 @@ class _Places:
         if "line" in parameters:
             return "line", self._lines
         slacks = {*net.ext_grid["bus"], *net.gen["bus"][net.gen["slack"].astype(bool)]}
-        buses = net.load["bus"][net.load["in_service"]] if "load" in str(kind) else net.bus.index
-        return "bus", sorted(set(buses.tolist()) & self._supplied - slacks)
+        loaded = [bus for loads in (net.load, net.asymmetric_load) for bus in loads["bus"][loads["in_service"]]]
+        return "bus", sorted(set(loaded if "load" in str(kind) else net.bus.index) & self._supplied - slacks)
 
     def noise(self, channel: str) -> float:
         deviation = self._plan.errors.noise.known[self._plan.channels.index(channel)]

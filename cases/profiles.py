@@ -13,8 +13,8 @@ from gridsentry.base.errors import InputError, unknown
 from gridsentry.cases import tables
 from gridsentry.cases.curves import CURVES
 from gridsentry.cases.scenario.schema import Background, Scenario
-from gridsentry.channels import is_status, parse_channel
-from gridsentry.controllers.backgrounds import LoadProfile, TableProfile
+from gridsentry.channels import element_of, is_status, measure_of, parse_channel
+from gridsentry.controllers.backgrounds import NOISY_TABLES, LoadProfile, TableProfile
 from gridsentry.results.scoring import SECONDS_PER_DAY
 
 logger = logging.getLogger(__name__)
@@ -144,8 +144,10 @@ def _at(wanted: np.ndarray, known: np.ndarray, column: np.ndarray, hold: bool) -
 
 
 def _refuse_zero_scaling(net: pandapowerNet, values: pd.DataFrame) -> None:
-    idle = (f"{table}.{index}" for table in ("load", "sgen") for index in net[table].index[net[table]["scaling"] == 0])
-    if muted := [name for name in idle if f"{name}.p_mw" in values and f"{name}.scaling" not in values]:
+    scaled = (*NOISY_TABLES["load"], *NOISY_TABLES["sgen"])
+    idle = (f"{table}.{index}" for table in scaled for index in net[table].index[net[table]["scaling"] == 0])
+    driven = {element_of(name) for name in values if measure_of(name).startswith("p_")}
+    if muted := [name for name in idle if name in driven and f"{name}.scaling" not in values]:
         raise InputError(
             f"The grid gives {muted[0]} a `scaling` of 0, so its column would change nothing. "
             f"Add a column {muted[0]}.scaling of ones, or leave the unit out."
@@ -155,7 +157,9 @@ def _refuse_zero_scaling(net: pandapowerNet, values: pd.DataFrame) -> None:
 def _with_power_factors(net: pandapowerNet, values: pd.DataFrame) -> dict[str, tuple[str, float]]:
     """Each column sets its own cell, and a load that is given only P keeps its power factor."""
     targets = {name: (name, 1.0) for name in values}
-    for index, p_mw, q_mvar in net.load[["p_mw", "q_mvar"]].itertuples():
-        if f"load.{index}.p_mw" in values and p_mw:
-            targets.setdefault(f"load.{index}.q_mvar", (f"load.{index}.p_mw", q_mvar / p_mw))
+    for table, phase in (("load", ""), *(("asymmetric_load", f"_{phase}") for phase in "abc")):
+        active, reactive = f"p{phase}_mw", f"q{phase}_mvar"
+        for index, p_mw, q_mvar in net[table][[active, reactive]].itertuples():
+            if f"{table}.{index}.{active}" in values and p_mw:
+                targets.setdefault(f"{table}.{index}.{reactive}", (f"{table}.{index}.{active}", q_mvar / p_mw))
     return targets

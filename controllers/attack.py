@@ -11,7 +11,7 @@ from gridsentry.base.arguments import real_number
 from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError
 from gridsentry.channels import measure_of
-from gridsentry.controllers.edits import cells
+from gridsentry.controllers.edits import Edits, cells
 from gridsentry.controllers.elements import find_bus
 from gridsentry.controllers.event import nonzero
 from gridsentry.controllers.meter_events import MeterEvent
@@ -70,7 +70,7 @@ class StealthAttack(MeterEvent):
 
     def tamper(self, net: pandapowerNet, tampering: Tampering, elapsed: int) -> None:
         assert self._attacker
-        meters, equations = self._attacker.equations(tampering.meters, _statuses(net))
+        meters, equations = self._attacker.equations(tampering.meters, _statuses(net, self._stage.edits))
         # On top of the attacks before it, so that several together still show one state.
         state, earlier = (
             _true_state(net, equations),
@@ -110,17 +110,16 @@ class _Attacker:
         return self._built
 
 
-def _statuses(net: pandapowerNet) -> dict[str, float]:
+def _statuses(net: pandapowerNet, edits: Edits) -> dict[str, float]:
     statuses = {
         f"{table}.{number}.{column}": value
         for table, column in OPERABLE
         if column in net[table]
-        for number, value in zip(net[table].index, cells(net, table, column).astype(float), strict=True)
+        for number, value in zip(net[table].index, edits.as_solved(net, table, column).astype(float), strict=True)
         if np.isfinite(value)
     }
-    # A tripped line's meters go on reading zero. One with a fault is out of service too, but carries power.
-    idle = ~cells(net, "line", "in_service").astype(bool) & (cells(net, "res_line", "p_from_mw") == 0)
-    return statuses | {f"line.{number}.in_service": 0.0 for number in net.line.index[idle]}
+    # A tripped line's meters go on reading zero.
+    return statuses | {f"line.{number}.in_service": 0.0 for number in net.line.index[edits.were_out(net, "line")]}
 
 
 def _true_state(net: pandapowerNet, equations: Equations) -> Floats:

@@ -17,13 +17,15 @@ from gridsentry.controllers.base import StageController
 from gridsentry.controllers.edits import Edits, cells
 from gridsentry.controllers.frames import set_column
 
-NOISY_TABLES = ("load", "sgen", "storage")
+# The tables that each `element` of a noise stands for.
+NOISY_TABLES = {"load": ("load", "asymmetric_load"), "sgen": ("sgen", "asymmetric_sgen"), "storage": ("storage",)}
+PROFILED_TABLES = (*NOISY_TABLES["load"], "gen")
 # The dtype kinds of the columns that a profile may write; pandapower keeps bus numbers unsigned.
 _SETTABLE = "fib"
 
 
 class LoadProfile(StageController):
-    """Multiplies every load, and every `gen`'s active power, by `factors[n]` in a run's n-th step.
+    """Multiplies every load, asymmetric or not, and every `gen`'s active power, by `factors[n]` in a run's n-th step.
 
     The factors repeat, so one day's curve is enough.
     """
@@ -39,15 +41,16 @@ class LoadProfile(StageController):
 
     def inject(self, net: pandapowerNet, edits: Edits) -> bool:
         factor = self.factors[self._stage.row % len(self.factors)]
-        for table in ("load", "gen"):
-            edits.column(net, table, "scaling")[:] *= factor
+        for table in PROFILED_TABLES:
+            if len(net[table].index):
+                edits.column(net, table, "scaling")[:] *= factor
         return True
 
 
 class LoadNoise(StageController):
     """Multiplies each load's P and Q by 1 + e, where e has deviation `sigma` and AR(1) coefficient `memory`.
 
-    `element="sgen"` does the same for static generators.
+    `element="sgen"` does the same for static generators. Each covers the asymmetric ones too.
     """
 
     rank = 1
@@ -66,25 +69,38 @@ class LoadNoise(StageController):
     def begin_run(self, net: pandapowerNet) -> None:
         alike = [one for one in self._stage.members if isinstance(one, LoadNoise) and one.element == self.element]
         twins_before = [id(one) for one in alike if one.seed == self.seed].index(id(self))
-        self._random = random_stream(self.seed, "noise", self.element, twins_before)
-        self._errors = pd.Series(dtype=float)
-        self._drawn_for = -1
+        self._errors = {
+            table: _Errors(random_stream(self.seed, "noise", table, twins_before), self.memory)
+            for table in NOISY_TABLES[self.element]
+        }
 
     def inject(self, net: pandapowerNet, edits: Edits) -> bool:
-        rows = net[self.element].index
-        if rows is not self._errors.index:
-            # A newcomer starts from the stationary law, as all do in the first step.
-            errors = self._errors.reindex(rows).to_numpy(copy=True)
-            errors[np.isnan(errors)] = self._random.standard_normal(np.isnan(errors).sum())
-            self._errors = pd.Series(errors, rows, copy=False)
-            self._values = errors
-        if self._drawn_for != self._stage.row:
-            self._drawn_for = self._stage.row
-            self._values *= self.memory
-            self._values += math.sqrt(1 - self.memory**2) * self._random.standard_normal(len(rows))
-        # Through `scaling`, so that P and Q stay the user's controllers' own.
-        edits.column(net, self.element, "scaling")[:] *= 1 + self.sigma * self._values
+        for table, errors in self._errors.items():
+            if len(rows := net[table].index):
+                # Through `scaling`, which moves P and Q, and all phases, alike.
+                edits.column(net, table, "scaling")[:] *= 1 + self.sigma * errors.at(self._stage.row, rows)
         return True
+
+
+class _Errors:
+    """An AR(1) series of unit variance for each row of a table."""
+
+    def __init__(self, random: np.random.Generator, memory: float) -> None:
+        self._random, self._memory = random, memory
+        self._rows, self._values = pd.Index([]), np.empty(0)
+        self._drawn_for = -1
+
+    def at(self, step: int, rows: pd.Index) -> Floats:
+        if rows is not self._rows:
+            # A newcomer starts from the stationary law, as all do in the first step.
+            values = pd.Series(self._values, self._rows).reindex(rows).to_numpy(copy=True)
+            values[np.isnan(values)] = self._random.standard_normal(np.isnan(values).sum())
+            self._rows, self._values = rows, values
+        if self._drawn_for != step:
+            self._drawn_for = step
+            self._values *= self._memory
+            self._values += math.sqrt(1 - self._memory**2) * self._random.standard_normal(len(rows))
+        return self._values
 
 
 class TableProfile(StageController):

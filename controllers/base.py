@@ -7,16 +7,19 @@ from pandapower.control.basic_controller import Controller
 
 from gridsentry.controllers.edits import Edits
 from gridsentry.controllers.power_flow.flow import forget
-from gridsentry.controllers.stage import STAGE_KEY, Stage, undo_edits
+from gridsentry.controllers.running_loop import running_loop
+from gridsentry.controllers.stage import Stage
 from gridsentry.results.result import FORMAT
 
 PUBLIC_MODULE = "gridsentry.controllers"
 # ConstControl's level, whose one solve we share.
 PROFILE_LEVEL = -1
-# Above any user's controller, so that injections land on top of what those wrote.
+# Above any user's controller, so that a step's last results are those with the injections.
 INJECTION_LEVEL = 1_000_000
 # Our controllers sort by rank, then by creation: pandapower does not keep the order of ties.
 ORDERS_PER_RANK = 1_000_000
+# Where the loop's variables hold its stage.
+STAGE_KEY = "gridsentry_stage"
 
 
 class StageController(Controller):
@@ -25,9 +28,8 @@ class StageController(Controller):
     injects: ClassVar[bool] = False
     rank: ClassVar[int]
     _stage: Stage
-    _row = -1
     # Outside a time series, as in `run_control`, there is no step, and our controllers do nothing.
-    _must_solve = _leads_injection = False
+    _must_solve = _guards_results = False
 
     def __init_subclass__(cls) -> None:
         # A saved net names each controller's module, which must outlive any move of our files.
@@ -55,40 +57,24 @@ class StageController(Controller):
         """Start afresh. Called before any controller on a level from ConstControl's up has changed the net."""
 
     def inject(self, net: pandapowerNet, edits: Edits) -> bool:
-        """For one that `injects`: edit the net for this step, and say whether it did. May be called twice."""
+        """For one that `injects`: edit the net, and say whether it did. Called before each of a step's solves."""
         return False
 
     def amend_results(self, net: pandapowerNet, edits: Edits) -> None:
-        """Correct the result tables for an injection that used helper elements."""
+        """After a solve, with the edits still in the net: correct the results of helper elements."""
 
     def time_step(self, net: pandapowerNet, time: Any) -> None:
-        stage: Stage = net.get(STAGE_KEY)
-        # The first of our controllers to be called in a step finds that it has seen the stage's last one.
-        if stage is None or stage is not getattr(self, "_stage", None) or self._row == stage.row:
-            if stage is None or not stage.is_current(net):
-                stage = _begin_run(net)
-            stage.advance(net, time)
-        self._row, self._must_solve = stage.row, self is stage.solver
-        self._leads_injection = self.injects and self is stage.injectors[0]
-        if self._leads_injection:
-            stage.inject(net)
+        loop = running_loop()
+        stage: Stage = loop.get(STAGE_KEY) or _begin_run(net, loop)
+        if self is stage.members[0]:
+            stage.advance(time)
+        self._must_solve = self is stage.solver
 
     def is_converged(self, net: pandapowerNet) -> bool:
-        return not (self._must_solve or (self._leads_injection and self._stage.edits.overwritten(net)))
+        return not (self._must_solve or (self._guards_results and self._stage.lost_results(net)))
 
     def control_step(self, net: pandapowerNet) -> None:
         self._must_solve = False
-        if self._leads_injection and self._stage.edits.overwritten(net):
-            self._stage.inject(net)
-
-    def finalize_control(self, net: pandapowerNet) -> None:
-        if self._leads_injection:
-            self._stage.settle(net)
-
-    def finalize_step(self, net: pandapowerNet, time: Any) -> None:
-        if self._leads_injection:
-            self._stage.edits.undo(net)
-        self._leads_injection = False
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
@@ -108,15 +94,12 @@ class StageController(Controller):
         return f"{type(self).__name__}({', '.join(settings)})"
 
 
-def _begin_run(net: pandapowerNet) -> Stage:
-    undo_edits(net)
+def _begin_run(net: pandapowerNet, loop: dict[str, Any]) -> Stage:
     forget(net)
-    active = net.controller[net.controller["in_service"]]
-    ours = active[[isinstance(controller, StageController) for controller in active["object"]]]
-    members = list(ours.sort_values(["level", "order"])["object"])
-    stage = net[STAGE_KEY] = Stage(net, members)
+    members = [one for level in loop["controller_order"] for one, _ in level if isinstance(one, StageController)]
+    stage = loop[STAGE_KEY] = Stage(net, loop, members)
     for member in members:
-        member._stage, member._row = stage, -1
+        member._stage, member._guards_results = stage, member.injects and member is stage.injectors[0]
     for member in members:
         member.begin_run(net)
     return stage

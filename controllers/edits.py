@@ -1,6 +1,6 @@
-"""Edits to a net's input tables that last for one step."""
+"""Edits to a net's input tables that last for one solve."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,15 +25,17 @@ def write_cells(net: pandapowerNet, table: str, column: str, rows: int | Flags, 
 
 class _Change(NamedTuple):
     rows: pd.Index
-    original: NDArray
+    # Of the column's own type, which may be one of pandas'.
+    original: Any
     written: NDArray
 
 
 class Edits:
-    """What the injectors changed in this step. Undoing keeps whatever another controller wrote since."""
+    """What the injectors change for one solve."""
 
     def __init__(self) -> None:
         self._changes: dict[tuple[str, str], _Change] = {}
+        self._undone: dict[tuple[str, str], _Change] = {}
         self._new_rows: dict[str, list[Mapping[str, Any]]] = {}
         self._swapped: dict[str, tuple[pd.DataFrame, pd.Index]] = {}
         self._built: dict[str, tuple[list[Mapping[str, Any]], pd.DataFrame]] = {}
@@ -42,8 +44,8 @@ class Edits:
         """The column as edited so far, to be changed in place before `apply`."""
         change = self._changes.get((table, column))
         if change is None:
-            original = cells(net, table, column).copy()
-            written = original.astype(bool if column in ("in_service", "closed") else float)
+            original = column_array(net[table], column).copy()
+            written = np.array(original, bool if column in ("in_service", "closed") else float)
             change = self._changes[table, column] = _Change(net[table].index, original, written)
         return change.written
 
@@ -64,29 +66,37 @@ class Edits:
     def helper_results(self, net: pandapowerNet, table: str, place: int) -> pd.Series:
         return net[f"res_{table}"].loc[self._swapped[table][1][place]]
 
-    def overwritten(self, net: pandapowerNet) -> bool:
-        """Whether another controller has since changed a column that the injections rest on."""
-        for (table, column), change in self._changes.items():
-            now = cells(net, table, column)
-            if now.tobytes() != change.written.tobytes():
-                now = net[table][column].reindex(change.rows).to_numpy()
-                if ((now != change.written) & ~pd.isna(now)).any():
-                    return True
-        return False
+    def as_solved(self, net: pandapowerNet, table: str, column: str) -> NDArray:
+        """The column as it was in the last solve."""
+        change = self._undone.get((table, column))
+        return cells(net, table, column) if change is None else change.written
 
-    def _remove_rows(self, net: pandapowerNet) -> None:
-        """Take the helper elements out of the input and result tables."""
+    def were_out(self, net: pandapowerNet, table: str) -> Flags:
+        """Which of a table's elements were out of service in the last solve."""
+        out = ~self.as_solved(net, table, "in_service").astype(bool)
+        # A line with a fault gives way to a helper, but carries power.
+        return out & (cells(net, "res_line", "p_from_mw") == 0) if table == "line" and out.any() else out
+
+    def around(self, net: pandapowerNet, action: Callable[..., None], *arguments: Any) -> None:
+        """Call `action(net, *arguments)`, which makes and applies edits, and undo those however it ends."""
+        self._undone = self._changes = {}
+        try:
+            try:
+                action(net, *arguments)
+            finally:
+                self._undo(net)
+        except BaseException:
+            # Ctrl-C may have struck the undoing itself.
+            self._undo(net)
+            raise
+
+    def _undo(self, net: pandapowerNet) -> None:
+        """Safe at any point of `apply`, and of itself. A cell that the `run` function wrote keeps its value."""
         for table, (original, helpers) in self._swapped.items():
-            only_ours = not len(original) and len(net[table]) == len(helpers)
-            net[table] = original if only_ours else net[table].drop(helpers)
-            results = net[f"res_{table}"]
-            net[f"res_{table}"] = results[:0] if only_ours else results.drop(helpers, errors="ignore")
+            net[table], results = original, net[f"res_{table}"]
+            net[f"res_{table}"] = results.drop(helpers, errors="ignore") if len(original) else results[:0]
         self._swapped.clear()
         self._new_rows.clear()
-
-    def undo(self, net: pandapowerNet) -> None:
-        """Safe to call at any time, and twice."""
-        self._remove_rows(net)
         for (table, column), (rows, original, written) in self._changes.items():
             now = cells(net, table, column)
             if rows is not net[table].index and not rows.equals(net[table].index):
@@ -94,7 +104,7 @@ class Edits:
                 original, written = (np.where(place < 0, now, values[place]) for values in (original, written))
             untouched = now.tobytes() == written.tobytes()
             set_column(net[table], column, original if untouched else np.where(now == written, original, now))
-        self._changes.clear()
+        self._changes = {}
 
     def _helper_table(self, original: pd.DataFrame, table: str, rows: list[Mapping[str, Any]]) -> pd.DataFrame:
         """Building a table costs more than a solve, so the last one is refilled where it still fits."""

@@ -1,12 +1,25 @@
 """Finding the element that a user names."""
 
+import pandas as pd
 from pandapower.auxiliary import pandapowerNet
 
 from gridsentry.base.arguments import whole_number
 from gridsentry.base.errors import InputError, unknown
 
 # These tables' elements stand at one bus, which their channels blame.
-BUS_ELEMENTS = ("load", "sgen", "gen", "storage", "ext_grid", "shunt", "ward", "xward", "motor")
+BUS_ELEMENTS = (
+    "load",
+    "sgen",
+    "gen",
+    "storage",
+    "ext_grid",
+    "shunt",
+    "ward",
+    "xward",
+    "motor",
+    "asymmetric_load",
+    "asymmetric_sgen",
+)
 
 
 def find_element(net: pandapowerNet, table: str, index: int) -> int:
@@ -44,3 +57,10 @@ def terminals(net: pandapowerNet, element: str) -> list[int]:
 def buses_of_elements(net: pandapowerNet) -> dict[str, str]:
     """Such as {"load.97": "bus.116"}, for every element that stands at one bus."""
     return {f"{table}.{index}": f"bus.{bus}" for table in BUS_ELEMENTS for index, bus in net[table]["bus"].items()}
+
+
+def load_powers_mw(net: pandapowerNet) -> pd.Series:
+    """Each load's active power; an asymmetric load's is that of its three phases."""
+    plain, asymmetric = net.load, net.asymmetric_load
+    phases = asymmetric[["p_a_mw", "p_b_mw", "p_c_mw"]].sum(axis=1)
+    return pd.Series([*plain["p_mw"] * plain["scaling"], *phases * asymmetric["scaling"]], dtype=float)

@@ -3,6 +3,7 @@
 import math
 
 from pandapower.auxiliary import pandapowerNet
+from pandapower.build_branch import _end_temperature_correction_factor
 
 from gridsentry.base.arguments import real_number
 from gridsentry.base.arrays import Flags
@@ -13,8 +14,8 @@ from gridsentry.controllers.event import Event
 from gridsentry.grid.faulted_line import line_with_faults
 
 _FLOWS = ("p_from_mw", "q_from_mvar", "p_to_mw", "q_to_mvar", "pl_mw", "ql_mvar", "i_from_ka", "i_to_ka")
-# A line of so few parallel circuits is in service, and carries nothing.
-_NO_CIRCUITS = 1e-30
+# What runpp adds to a line's results when its resistance depends on its temperature.
+_THERMAL = ("r_ohm_per_km", "temperature_degree_celsius", "r_theta_kelvin_per_mw")
 
 
 class LineFault(Event):
@@ -36,6 +37,8 @@ class LineFault(Event):
         self.p_mw = real_number("p_mw", p_mw, above=0)
         if has_open_switch(net, self.line):
             raise InputError(f"line.{self.line} has an open switch. Choose a line that is closed at both ends.")
+        if _has_dead_end(net, net.line.index.get_loc(self.line)):
+            raise InputError(f"line.{self.line} ends at a bus that is out of service. Choose another.")
         super().__init__(net, f"line.{self.line}", start, stop)
 
     def act(self, net: pandapowerNet, edits: Edits, elapsed: int) -> bool:
@@ -44,20 +47,37 @@ class LineFault(Event):
         # The first of a line's faults acts for all of them.
         all_faults = (member for member in self._stage.members if isinstance(member, LineFault))
         faults = [fault for fault in all_faults if fault.line == self.line and fault.is_active()]
-        if self is not faults[0] or not in_service[row] or has_open_switch(net, self.line):
+        if self is not faults[0] or not in_service[row] or has_open_switch(net, self.line) or _has_dead_end(net, row):
+            return False
+        resistance = self._resistance(net, edits, row)
+        if resistance is None:
             return False
         self._rating_ka = math.prod(cells(net, "line", name)[row] for name in ("max_i_ka", "df", "parallel"))
-        if self._stage.has_strangers:
-            # A user's relay may open the line in mid-step, and that would not show on one that is out of service.
-            edits.column(net, "line", "parallel")[row] = _NO_CIRCUITS
-            edits.column(net, "switch", "closed")
-        else:
-            in_service[row] = False
+        in_service[row] = False
         for fault in faults:
             fault.mark_fired()
-        resistance = edits.column(net, "line", "r_ohm_per_km")[row]
         self._helper = edits.add_row("impedance", _stand_in(net, row, resistance, faults))
         return True
+
+    def _resistance(self, net: pandapowerNet, edits: Edits, row: int) -> float | None:
+        """In ohms per km, at the temperature that the power flow gives the line. None asks for a trial solve."""
+        resistance, options = edits.column(net, "line", "r_ohm_per_km")[row], self._stage.options
+        self._thermal: dict[str, float] = {}
+        if options is None:
+            # Only a solve tells whether the power flow heeds the temperatures.
+            if net.line.columns.intersection(["temperature_degree_celsius", "tdpf"]).empty:
+                return resistance
+            self._stage.ask_for_trial()
+            return None
+        if options.get("tdpf"):
+            if not self._stage.had_trial:
+                self._stage.ask_for_trial()
+                return None
+            # The line stays as hot as its load makes it without the fault.
+            self._thermal = {name: cells(net, "res_line", name)[row] for name in _THERMAL}
+            return self._thermal["r_ohm_per_km"]
+        heeds_temperature = options.get("consider_line_temperature")
+        return resistance * _end_temperature_correction_factor(net)[row] if heeds_temperature else resistance
 
     def amend_results(self, net: pandapowerNet, edits: Edits) -> None:
         super().amend_results(net, edits)
@@ -66,10 +86,17 @@ class LineFault(Event):
         results = {name: helper[name] for name in _FLOWS}
         results["i_ka"] = max(results["i_from_ka"], results["i_to_ka"])
         results["loading_percent"] = 100 * results["i_ka"] / self._rating_ka if self._rating_ka else math.inf
-        for name, value in results.items():
+        for name, value in (results | self._thermal).items():
             write_cells(net, "res_line", name, row, value)
         if len(net.switch) and len(net.res_switch):
             write_cells(net, "res_switch", "i_ka", _switches(net, self.line), results["i_ka"])
+
+
+def _has_dead_end(net: pandapowerNet, row: int) -> bool:
+    """Whether one of the line's buses is out of service, which leaves that end open."""
+    in_service = cells(net, "bus", "in_service")
+    ends = (cells(net, "line", end)[row] for end in ("from_bus", "to_bus"))
+    return not (in_service.all() or all(in_service[net.bus.index.get_loc(bus)] for bus in ends))
 
 
 def has_open_switch(net: pandapowerNet, line: int) -> bool:

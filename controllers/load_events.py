@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from pandapower.auxiliary import pandapowerNet
+from pandapower.pypower.idx_bus import CID_P, CID_Q, CZD_P, CZD_Q
 
 from gridsentry.base.arguments import real_number, whole_number
 from gridsentry.controllers.edits import Edits, cells, write_cells
@@ -13,10 +14,9 @@ from gridsentry.controllers.event import Event, nonzero
 
 
 class LoadEvent(Event):
-    """Adds to the first load of its bus.
+    """Adds to the first load of its bus, and depends on the voltage as the bus's loads do.
 
-    Where there is none, or a user's controller might take the sum for its own value, a helper element carries the
-    event for the step, and the load's results get it afterwards.
+    Where there is no load, a helper element carries the event.
     """
 
     def __init__(
@@ -31,24 +31,40 @@ class LoadEvent(Event):
 
     def act(self, net: pandapowerNet, edits: Edits, elapsed: int) -> bool:
         self._power = power = self.power(elapsed)
-        row = self._load_row(net)
-        scaling = 0 if row is None or self._stage.has_strangers else edits.column(net, "load", "scaling")[row]
-        self._on_helper = not scaling
-        if scaling:
-            edits.column(net, "load", "p_mw")[row] += power.real / scaling
-            edits.column(net, "load", "q_mvar")[row] += power.imag / scaling
+        self._row = row = self._load_row(net)
+        if row is None:
+            # A ward, unlike a load, leaves the node's voltage dependence alone.
+            ward = {"ps_mw": power.real, "qs_mvar": power.imag, "pz_mw": 0.0, "qz_mvar": 0.0}
+            edits.add_row("ward", {"bus": self.bus, "in_service": True, **ward})
             return True
-        # A ward, unlike a load, leaves the bus's voltage dependence alone, and no user's controller knows it.
-        ward = {"ps_mw": power.real, "qs_mvar": power.imag, "pz_mw": 0.0, "qz_mvar": 0.0}
-        edits.add_row("ward", {"bus": self.bus, "in_service": True, **ward})
+        p_mw, q_mvar, scaling = (edits.column(net, "load", column) for column in ("p_mw", "q_mvar", "scaling"))
+        if not scaling[row]:
+            p_mw[row], q_mvar[row], scaling[row] = 0.0, 0.0, 1.0
+        p_mw[row] += power.real / scaling[row]
+        q_mvar[row] += power.imag / scaling[row]
         return True
 
     def amend_results(self, net: pandapowerNet, edits: Edits) -> None:
         super().amend_results(net, edits)
-        row = self._load_row(net) if self._on_helper else None
-        if row is not None and not math.isnan(net.res_bus.at[self.bus, "vm_pu"]):
-            for column, extra in (("p_mw", self._power.real), ("q_mvar", self._power.imag)):
-                write_cells(net, "res_load", column, row, cells(net, "res_load", column)[row] + extra)
+        if (self._stage.options or {}).get("voltage_depend_loads"):
+            self._show_drawn_power(net)
+
+    def _show_drawn_power(self, net: pandapowerNet) -> None:
+        """runpp solves with a node's mean voltage dependence, but reports each element with its own."""
+        place, node = net.bus.index.get_loc(self.bus), net["_ppc"]["bus"][net["_pd2ppc_lookups"]["bus"][self.bus]]
+        vm_pu = cells(net, "res_bus", "vm_pu")[place]
+        if math.isnan(vm_pu):
+            return
+        for column, letter, extra, solved in (
+            ("p_mw", "p", self._power.real, node[[CID_P, CZD_P]]),
+            ("q_mvar", "q", self._power.imag, node[[CID_Q, CZD_Q]]),
+        ):
+            names = (f"const_i_{letter}_percent", f"const_z_{letter}_percent")
+            reported = [0 if self._row is None else cells(net, "load", name)[self._row] / 100 for name in names]
+            missing = extra * (solved - reported) @ [vm_pu - 1, vm_pu**2 - 1]
+            for table, row in (("res_bus", place), ("res_load", self._row)):
+                if row is not None:
+                    write_cells(net, table, column, row, cells(net, table, column)[row] + missing)
 
     def _load_row(self, net: pandapowerNet) -> int | None:
         rows = np.flatnonzero((cells(net, "load", "bus") == self.bus) & cells(net, "load", "in_service"))

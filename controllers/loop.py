@@ -1,4 +1,4 @@
-"""pandapower's time-series loop, with our defaults and a clean net afterwards."""
+"""pandapower's time-series loop, with our defaults."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,16 +7,9 @@ from pandapower.auxiliary import pandapowerNet
 from pandapower.timeseries import run_timeseries
 
 from gridsentry.controllers.power_flow import fast_power_flow
-from gridsentry.controllers.stage import undo_edits
 
 
 def simulate(net: pandapowerNet, time_steps: Iterable[Any], **options: Any) -> None:
-    """Call `run_timeseries` with the fast power flow, going on past unsolved steps; `options` go to it.
-
-    An aborted `run_timeseries` leaves the injections of its last step in the net until the next run. This does not.
-    """
+    """Call `run_timeseries` with the fast power flow, going on past unsolved steps; `options` go to it."""
     defaults = {"run": fast_power_flow, "continue_on_divergence": True, "verbose": False, "check_controllers": False}
-    try:
-        run_timeseries(net, time_steps, **defaults | options)
-    finally:
-        undo_edits(net)
+    run_timeseries(net, time_steps, **defaults | options)

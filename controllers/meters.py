@@ -14,6 +14,7 @@ from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import unknown
 from gridsentry.base.seeds import random_stream
 from gridsentry.channels import STATUS_QUANTITIES, TAP_QUANTITIES, is_status, parse_channel, select_channels
+from gridsentry.controllers.elements import load_powers_mw
 from gridsentry.controllers.statuses import operated_statuses
 from gridsentry.noise import NoiseSpec
 from gridsentry.simulation.meter_errors import MeterErrors
@@ -101,7 +102,7 @@ class Meters(MeterErrors):
 
 def power_noise_mw(net: pandapowerNet) -> float:
     """The default noise of a `scada` power meter on this grid."""
-    loads = (net.load["p_mw"] * net.load["scaling"]).abs()
+    loads = load_powers_mw(net).abs()
     mean_load = loads[loads > 0].mean()
     return float(np.fmin(MAX_POWER_NOISE_MW, POWER_NOISE_SHARE * (mean_load if mean_load > 0 else net.sn_mva / 10)))
 

@@ -34,11 +34,11 @@ class Observer(StageController):
     """Reads `meters` once per step, feeds a `Sentry`, and scores it against the net's events.
 
     `baseline_steps` defaults to half the run, and at most 500. `factors` is a table of outside series by step.
-    `on_detection` is called at the end of the step, when the injections are undone, so it may edit the net.
+    `on_detection` is called at the end of the step, and may edit the net.
     `model_error` is the relative error of line r and x in the grid model that monitors get.
     """
 
-    # First of all, to see the net before any profile is written, and to undo injections before others finish.
+    # First of all, to see the net before any profile is written, and the results before others finish.
     rank = -2
     _observation: Observation | None = None
     _in_step = False
@@ -110,12 +110,10 @@ class Observer(StageController):
     def finalize_control(self, net: pandapowerNet) -> None:
         # pandapower calls this only for a step that was solved.
         if self._in_step and self._observation:
-            self._stage.settle(net)
             self._observation.snapshot(net)
 
     def finalize_step(self, net: pandapowerNet, time: Any) -> None:
         self._in_step = False
-        self._stage.edits.undo(net)
         if self._observation:
             self._observation.record(net)
 

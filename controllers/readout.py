@@ -67,6 +67,6 @@ class Readout:
         return values
 
     def add_statuses(self, net: pandapowerNet, values: Floats) -> None:
-        """Call this once the injections are undone: an injected event never shows in a status."""
+        """The net holds no injection between solves, so an injected event never shows in a status."""
         for group in self._statuses:
             values[group.slots] = group.statuses(net)

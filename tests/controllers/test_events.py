@@ -174,6 +174,68 @@ def test_a_fault_equals_an_explicitly_split_line(run, name, faults):
     assert len(result.truth) == len(faults) + 1
 
 
+def hot_feeder():
+    net = grid("create_cigre_network_mv")
+    weather = {"air_temperature_degree_celsius": 35.0, "wind_speed_m_per_s": 0.5, "wind_angle_degree": 45.0}
+    weather |= {"solar_radiation_w_per_sq_m": 900.0, "solar_absorptivity": 0.5, "emissivity": 0.5}
+    conductor = {"alpha": 0.004, "conductor_outer_diameter_m": 0.015, "reference_temperature_degree_celsius": 20.0}
+    # Splitting a line also moves its charging a little.
+    net.line = net.line.assign(
+        c_nf_per_km=0.0, temperature_degree_celsius=80.0, tdpf=True, type="ol", **weather, **conductor
+    )
+    return net
+
+
+@pytest.mark.parametrize("start", [0, 1])
+@pytest.mark.parametrize("given", ["to the loop", "in the net", "by the run function"])
+@pytest.mark.parametrize("options", [{}, {"consider_line_temperature": True}, {"tdpf": True}], ids=str)
+def test_a_tiny_fault_leaves_a_hot_line_hot(options, given, start):
+    net, plain = hot_feeder(), hot_feeder()
+    LineFault(net, 0, 0.4, 1e-9, start=start)
+    LineOverheating(net, 0, 1.2, start=0)
+    OutputWriter(net, log_variables=[])
+    if given == "in the net":
+        pp.set_user_pf_options(net, **options)
+    run = partial(runpp, **options) if given == "by the run function" else runpp
+    simulate(net, range(start + 1), run=run, **options if given == "to the loop" else {})
+    plain.line.loc[0, "r_ohm_per_km"] *= 1.2
+    runpp(plain, **options)
+    for table in ("res_bus", "res_line"):
+        pd.testing.assert_frame_equal(net[table], plain[table], atol=1e-7, rtol=1e-7)
+
+
+def test_a_fault_on_a_line_with_a_dead_end_is_refused():
+    net = grid("case9")
+    net.bus.loc[net.line.to_bus[2], "in_service"] = False
+    with pytest.raises(InputError, match="ends at a bus that is out of service"):
+        LineFault(net, 2, 0.5, 1, start=1)
+
+
+@pytest.mark.parametrize("company", ["none", "a user's controller", "an idle load", "an unlike load", "a busbar"])
+def test_a_load_step_among_voltage_dependent_loads_reads_as_the_flows_do(company):
+    net = grid("case14")
+    net.load = net.load.assign(const_z_p_percent=60.0, const_i_p_percent=30.0, const_z_q_percent=100.0)
+    bus = 13
+    if company == "a user's controller":
+        Hook(net, "control_step", lambda net, step: None)
+    elif company == "an idle load":
+        net.load.loc[10, "scaling"] = 0.0
+    elif company == "an unlike load":
+        net.load.loc[10, ["p_mw", "q_mvar"]] = 0.0
+        pp.create_load(net, 13, 0.0)
+    elif company == "a busbar":
+        bus = pp.create_bus(net, net.bus.vn_kv[13])
+        pp.create_switch(net, 13, bus, "b")
+    LoadStep(net, bus, 30, 10, start=0)
+    pp.set_user_pf_options(net, max_iteration=50)
+    observe(net, 1)
+    assert net.converged
+    for letter, unit in (("p", "mw"), ("q", "mvar")):
+        arriving = -net.res_line[f"{letter}_to_{unit}"][net.line.to_bus == 13].sum()
+        assert net.res_bus[f"{letter}_{unit}"][list({13, bus})].sum() == pytest.approx(arriving, abs=1e-6)
+    assert net.res_load.p_mw[net.load.bus == 13].sum() == pytest.approx(net.res_bus.p_mw[13])
+
+
 @both_solvers
 def test_a_trip_that_islands_buses_gives_missing_values_and_no_status(run):
     net = grid("case33bw")
@@ -210,6 +272,24 @@ def test_load_noise_has_its_deviation_and_memory_at_constant_power_factor(memory
     assert errors.std() == pytest.approx(0.02, rel=0.1)
     assert (errors[1:] * errors[:-1]).mean() / errors.var() == pytest.approx(memory, abs=0.04)
     assert_same_inputs(net, plain)
+
+
+def test_curves_and_noise_move_asymmetric_elements_and_leave_the_others_draws_alone():
+    seen = []
+    for asymmetric in (False, True):
+        net = grid("case9")
+        if asymmetric:
+            pp.create_asymmetric_load(net, 3, 3.0, 2.0, 1.0)
+            pp.create_asymmetric_sgen(net, 5, 1.0, 2.0, 0.0)
+        LoadProfile(net, [0.8, 1.1])
+        LoadNoise(net, 0.02, seed=1)
+        LoadNoise(net, 0.05, seed=1, element="sgen")
+        seen.append(observe(net, 300, ["bus.*.p_mw"]).measurements)
+    others = ["bus.4.p_mw", "bus.6.p_mw", "bus.8.p_mw"]
+    pd.testing.assert_frame_equal(seen[0][others], seen[1][others])
+    shares = seen[1]["bus.3.p_mw"] / np.tile([0.8 * 6, 1.1 * 6], 150), seen[1]["bus.5.p_mw"] / -3
+    assert [share.mean() for share in shares] == pytest.approx([1, 1], abs=0.01)
+    assert [share.std() for share in shares] == pytest.approx([0.02, 0.05], rel=0.15)
 
 
 def test_events_work_without_an_observer():

@@ -89,20 +89,13 @@ def test_an_interrupted_run_keeps_its_steps_and_leaves_the_net_clean():
     LoadStep(net, bus=4, delta_p_mw=10, start=2)
     LineFault(net, line=1, position=0.5, p_mw=3, start=2)
     observer = Observer(net, [ZScore()], Meters(noise="1%"))
-    hook = Hook(net, "control_step", interrupt)
+    Hook(net, "control_step", interrupt)
     with pytest.raises(KeyboardInterrupt):
         simulate(net, range(30))
     result = observer.result()
     assert len(result.measurements) == 6
     assert not result.summary["complete"]
     assert (net.load.p_mw[0], len(net.impedance), net.line.in_service.all()) == (90, 0, True)
-
-    # Without our wrapper the injections stay, until the next run takes them out.
-    with pytest.raises(KeyboardInterrupt):
-        run_timeseries(net, range(30), run=fast_power_flow, verbose=False)
-    hook.when = "never"
-    simulate(net, range(1))
-    assert (net.res_bus.p_mw[4], len(net.impedance)) == (90, 0)
 
 
 @pytest.mark.parametrize(
