@@ -1,6 +1,7 @@
 """Random campaigns: so many events of these kinds, sizes and spacing, drawn from the scenario's seed."""
 
 import inspect
+import math
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from functools import cached_property
@@ -11,7 +12,7 @@ import numpy as np
 from pandapower import runpp, topology
 from pandapower.auxiliary import LoadflowNotConverged, pandapowerNet
 
-from gridsentry.base.arguments import real_number
+from gridsentry.base.arguments import number_range, real_number
 from gridsentry.base.errors import InputError
 from gridsentry.base.limits import MAX_EVENTS, check_limit
 from gridsentry.base.seeds import random_stream
@@ -87,9 +88,7 @@ def _drawn(key: str, value: Any, random: np.random.Generator) -> Any:
         return value
     if key in ELEMENT_KEYS and value:
         return value[random.integers(len(value))]
-    if len(value) != 2:
-        raise InputError(f"`{key}` must be a number, or a range such as [5, 30].")
-    low, high = sorted(real_number(key, end) for end in value)
+    low, high = number_range(key, value, real_number, -math.inf)
     return round(random.uniform(low, high)) if key in WHOLE_KEYS else float(random.uniform(low, high))
 
 

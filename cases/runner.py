@@ -15,7 +15,13 @@ from gridsentry.cases.profiles import add_profile
 from gridsentry.cases.scenario.events import add_event, check_effects
 from gridsentry.cases.scenario.load import ScenarioSource, load_scenario
 from gridsentry.cases.scenario.monitors import build_monitors, resolved_tables
-from gridsentry.cases.scenario.net import add_load_noise, add_tap_controller, drop_observers, set_base_load
+from gridsentry.cases.scenario.net import (
+    add_load_noise,
+    add_redispatch,
+    add_tap_controller,
+    drop_observers,
+    set_base_load,
+)
 from gridsentry.cases.scenario.schema import Scenario
 from gridsentry.cases.scenario.sections import at_key
 from gridsentry.controllers.loop import simulate
@@ -49,6 +55,7 @@ class Study:
                 add_tap_controller(net, tap_controller)
         with at_key("background"):
             self._profile = profile = add_profile(net, scenario)
+            add_redispatch(net, scenario)
         add_load_noise(net, scenario)
         with at_key("factors"):
             factors = read_factors(scenario.factors, scenario, profile.time) if scenario.factors else None

@@ -18,6 +18,7 @@ _EXPORTS = {
     "MeterStuck": "meter_events",
     "Meters": "meters",
     "Observer": "observer",
+    "Redispatch": "redispatch",
     "StealthAttack": "attack",
     "TableProfile": "backgrounds",
     "fast_power_flow": "power_flow",

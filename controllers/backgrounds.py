@@ -12,10 +12,11 @@ from gridsentry.base.arguments import real_number, whole_number
 from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError, unknown
 from gridsentry.base.seeds import random_stream
-from gridsentry.channels import parse_channel
+from gridsentry.channels import SET_POINTS, parse_channel
 from gridsentry.controllers.base import StageController
 from gridsentry.controllers.edits import Edits, cells
 from gridsentry.controllers.frames import set_column
+from gridsentry.controllers.set_points import set_point_of
 
 # The tables that each `element` of a noise stands for.
 NOISY_TABLES = {"load": ("load", "asymmetric_load"), "sgen": ("sgen", "asymmetric_sgen"), "storage": ("storage",)}
@@ -31,7 +32,7 @@ class LoadProfile(StageController):
     """
 
     rank = 0
-    injects = True
+    injects = is_planned = True
 
     def __init__(self, net: pandapowerNet, factors: Sequence[float] | Floats) -> None:
         self.factors = np.array(factors, float, ndmin=1)
@@ -107,7 +108,8 @@ class TableProfile(StageController):
     """Writes row n of a table into the net in a run's n-th step, as a fast ConstControl would.
 
     Columns are named for their cells, such as `sgen.4.p_mw`. `targets` lets many cells share a column: it maps
-    each cell to its column and a multiplier.
+    each cell to its column and a multiplier. A column named for a set point, such as `gen.0.p_set_mw`, writes the
+    same cell as `gen.0.p_mw`, and is metered as a status.
     """
 
     rank = -1
@@ -120,6 +122,8 @@ class TableProfile(StageController):
         self.cells = [str(cell) for cell in targets]
         self.sources = [table.columns.get_loc(source) for source, _ in targets.values()]
         self.multipliers = [float(multiplier) for _, multiplier in targets.values()]
+        if twice := [cell for cell in self.cells if set_point_of(cell) != cell and set_point_of(cell) in targets]:
+            raise InputError(f"The profile's {twice[0]!r} and {set_point_of(twice[0])!r} are the same cell. Keep one.")
         self._group(net)
         super().__init__(net)
 
@@ -144,6 +148,7 @@ class TableProfile(StageController):
 
     def value(self, cell: str, row: int) -> float | None:
         """What the profile writes into a cell in a run's step `row`; None for a cell that it leaves alone."""
+        cell = cell if cell in self.cells else set_point_of(cell)
         if cell not in self.cells:
             return None
         place = self.cells.index(cell)
@@ -164,6 +169,8 @@ def _checked_cell(net: pandapowerNet, name: str) -> tuple[str, int, str]:
     if cell is None or f"res_{cell.table}" not in net:
         raise InputError(f"The profile's column {name!r} names no cell of the net. Write it like 'load.3.p_mw'.")
     table = net[cell.table]
+    if cell.quantity in SET_POINTS and cell.table in SET_POINTS[cell.quantity].tables:
+        cell = cell._replace(quantity=SET_POINTS[cell.quantity].column)
     if cell.number not in table.index:
         raise unknown(f"{cell.table} in the profile's column {name!r}:", cell.number, table.index.tolist())
     if cell.quantity not in table or table[cell.quantity].dtype.kind not in _SETTABLE:

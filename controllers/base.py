@@ -26,7 +26,9 @@ class StageController(Controller):
     """Settings are public attributes, and are saved. Attributes with a leading underscore last for one run."""
 
     injects: ClassVar[bool] = False
-    rank: ClassVar[int]
+    # Whether what it injects is the operator's own plan, which shows in the units' set points.
+    is_planned: ClassVar[bool] = False
+    rank: ClassVar[float]
     _stage: Stage
     # Outside a time series, as in `run_control`, there is no step, and our controllers do nothing.
     _must_solve = _guards_results = False

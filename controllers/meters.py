@@ -13,8 +13,9 @@ from gridsentry.base.arguments import name_list, real_number, whole_number
 from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import unknown
 from gridsentry.base.seeds import random_stream
-from gridsentry.channels import STATUS_QUANTITIES, TAP_QUANTITIES, is_status, parse_channel, select_channels
+from gridsentry.channels import SET_POINTS, STATUS_QUANTITIES, TAP_QUANTITIES, is_status, parse_channel, select_channels
 from gridsentry.controllers.elements import load_powers_mw
+from gridsentry.controllers.set_points import set_point_of
 from gridsentry.controllers.statuses import operated_statuses
 from gridsentry.noise import NoiseSpec
 from gridsentry.simulation.meter_errors import MeterErrors
@@ -45,7 +46,8 @@ class Meters(MeterErrors):
     """A set's name, or a list of channels and patterns such as "bus.*.vm_pu".
 
     `noise` overrides the set's defaults. `factors` are channels that may be causes; they are sampled every
-    `factor_every` steps and held. `statuses` adds status channels to those that the net's controllers operate.
+    `factor_every` steps and held. `statuses` adds status channels to those that the net's controllers operate;
+    there, "gen.*.p_mw" stands for the set points, "gen.*.p_set_mw".
     `absent` is the share of the meters that is left out, chosen by the run's seed.
 
     `quality="field"` gives the errors of real meters, and `noise_tails`, `noise_memory`, `gain_error`, `resolution`,
@@ -81,7 +83,8 @@ class Meters(MeterErrors):
             meters = [name for name in chosen if not is_status(name)]
             lost = set(random_stream(seed, "absent").choice(meters, round(self.absent * len(meters)), replace=False))
             chosen = [name for name in chosen if name not in lost]
-        return list(dict.fromkeys([*chosen, *find_channels(net, self.statuses), *operated_statuses(net)]))
+        statuses = map(set_point_of, find_channels(net, self.statuses))
+        return list(dict.fromkeys([*chosen, *statuses, *operated_statuses(net)]))
 
     def default_noise(self, net: pandapowerNet, channels: Sequence[str], power_noise_mw: float) -> Floats:
         """Each channel's standard deviation, unless `noise` says otherwise."""
@@ -108,14 +111,21 @@ def power_noise_mw(net: pandapowerNet) -> float:
 
 
 def find_channels(net: pandapowerNet, patterns: Iterable[str]) -> list[str]:
-    """Expand names and patterns over all result cells and statuses of the net."""
+    """Expand names and patterns over all result cells and statuses of the net.
+
+    A set point must be spelt out, so that "gen.0.*" stays the unit's meters.
+    """
     patterns = list(patterns)
     if not patterns:
         return []
     tables = [name for name in net if f"res_{name}" in net and len(net[name])]
     results = [(table, column) for table in tables for column in net[f"res_{table}"]]
     statuses = [(table, column) for table in tables for column in net[table] if column in STATUS_QUANTITIES]
-    return select_channels(patterns, _cells(net, results + statuses))
+    set_points = [(table, name) for name, set_point in SET_POINTS.items() for table in set_point.tables]
+    return [
+        *select_channels([one for one in patterns if "_set" not in one], _cells(net, results + statuses)),
+        *select_channels([one for one in patterns if "_set" in one], _cells(net, set_points)),
+    ]
 
 
 def _cells(net: pandapowerNet, columns: Iterable[tuple[str, str]]) -> list[str]:

@@ -105,7 +105,7 @@ class Observation:
         stage = self._stage
         true, tampering = self._snapshot or (self._readout.blank(), None)
         if self._snapshot:
-            self._readout.add_statuses(net, true)
+            self._readout.add_statuses(net, true, stage.injectors)
             if self._outside is not None:
                 true[len(self._plan.own) :] = self._outside[stage.row]
         self._snapshot, self.steps_seen = None, stage.row + 1

@@ -42,10 +42,10 @@ class GeneratorTrip(Event):
 
     def act(self, net: pandapowerNet, edits: Edits, elapsed: int) -> bool:
         if self._fired_at is None:
-            unit = net[self.table].loc[self.unit]
-            scaling = edits.column(net, self.table, "scaling")[net[self.table].index.get_loc(self.unit)]
-            self._lost_mw = float(unit["p_mw"] * scaling)
-            if self.table == "sgen" and not self._lost_mw and not unit["q_mvar"] * scaling:
+            row = net[self.table].index.get_loc(self.unit)
+            scaling = edits.column(net, self.table, "scaling")[row]
+            self._lost_mw = float(edits.column(net, self.table, "p_mw")[row] * scaling)
+            if self.table == "sgen" and not self._lost_mw and not edits.column(net, "sgen", "q_mvar")[row] * scaling:
                 return False
         return take_out(net, edits, self.table, self.unit)
 

@@ -8,8 +8,10 @@ import pandas as pd
 from pandapower.auxiliary import pandapowerNet
 
 from gridsentry.base.arrays import Floats
-from gridsentry.channels import STATUS_QUANTITIES, parse_channel
-from gridsentry.controllers.edits import cells
+from gridsentry.channels import SET_POINTS, STATUS_QUANTITIES, parse_channel
+from gridsentry.controllers.base import StageController
+from gridsentry.controllers.edits import Edits, cells
+from gridsentry.controllers.set_points import planned_edits, set_points
 
 # A channel's place in the array, its row's index and its column.
 _Wanted = tuple[int, int, str]
@@ -29,9 +31,12 @@ class _Cells:
         self._locate(frame)
         return np.where(self._found, frame.to_numpy(float)[self._row, self._column], np.nan)
 
-    def statuses(self, net: pandapowerNet) -> Floats:
+    def statuses(self, net: pandapowerNet, planned: Edits | None) -> Floats:
         self._locate(net[self.table])
-        return np.where(self._found, cells(net, self.table, self._quantities[0])[self._row], np.nan)
+        quantity = self._quantities[0]
+        if planned and quantity in SET_POINTS:
+            return np.where(self._row >= 0, set_points(net, planned, self.table, quantity)[self._row], np.nan)
+        return np.where(self._found, cells(net, self.table, quantity)[self._row], np.nan)
 
     def _locate(self, frame: pd.DataFrame) -> None:
         if not (frame.index.equals(self._rows) and frame.columns.equals(self._columns)):
@@ -54,6 +59,7 @@ class Readout:
                 group.append((slot, number, quantity))
         self._results = [_Cells(table, wanted) for table, wanted in results.items()]
         self._statuses = [_Cells(table, wanted) for (table, _), wanted in statuses.items()]
+        self._has_set_points = any(quantity in SET_POINTS for _, quantity in statuses)
         self._blank = np.full(width, np.nan)
 
     def blank(self) -> Floats:
@@ -66,7 +72,8 @@ class Readout:
             values[group.slots] = group.results(net)
         return values
 
-    def add_statuses(self, net: pandapowerNet, values: Floats) -> None:
+    def add_statuses(self, net: pandapowerNet, values: Floats, injectors: Sequence[StageController]) -> None:
         """The net holds no injection between solves, so an injected event never shows in a status."""
+        planned = planned_edits(net, injectors) if self._has_set_points else None
         for group in self._statuses:
-            values[group.slots] = group.statuses(net)
+            values[group.slots] = group.statuses(net, planned)

@@ -9,9 +9,24 @@ from gridsentry.base.arguments import name_list
 from gridsentry.base.errors import unknown
 
 # The positions of a transformer's first and second tap changer.
+
+
+class SetPoint(NamedTuple):
+    """The input column that a set point stands for, and the tables that have it."""
+
+    column: str
+    tables: tuple[str, ...]
+
+
+# What a unit is told to deliver or to hold, as against what its meters read.
+SET_POINTS = {
+    "p_set_mw": SetPoint("p_mw", ("gen", "sgen", "storage")),
+    "q_set_mvar": SetPoint("q_mvar", ("sgen", "storage")),
+    "vm_set_pu": SetPoint("vm_pu", ("gen", "ext_grid")),
+}
 TAP_QUANTITIES = ("tap_pos", "tap2_pos")
 # Inputs of the grid that an operator knows exactly; a change of one is a known operation.
-STATUS_QUANTITIES = frozenset({*TAP_QUANTITIES, "closed", "in_service", "step"})
+STATUS_QUANTITIES = frozenset({*TAP_QUANTITIES, *SET_POINTS, "closed", "in_service", "step"})
 # Joins the members of a group of elements that the meters cannot tell apart.
 GROUP_SEPARATOR = "|"
 
@@ -71,13 +86,19 @@ def is_status(name: str) -> bool:
     return channel is not None and channel.quantity in STATUS_QUANTITIES
 
 
-def select_channels(patterns: Iterable[str], channels: Sequence[str]) -> list[str]:
+def is_set_point(name: str) -> bool:
+    """Whether it is one of those statuses that may take any value, and move at every step."""
+    channel = parse_channel(name)
+    return channel is not None and channel.quantity in SET_POINTS
+
+
+def select_channels(patterns: Iterable[str], channels: Sequence[str], what: str = "channel") -> list[str]:
     """Expand names and patterns such as `bus.*.vm_pu`, in order and without repeats."""
     known = set(channels)
     selected: dict[str, None] = {}
     for pattern in name_list(patterns):
         found = [pattern] if pattern in known else matching(channels, pattern)
         if not found:
-            raise unknown("channel", pattern, channels)
+            raise unknown(what, pattern, channels)
         selected.update(dict.fromkeys(found))
     return list(selected)

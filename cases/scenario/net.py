@@ -1,4 +1,4 @@
-"""What a scenario changes in its grid before the run: base loads, tap controllers and random load."""
+"""What a scenario changes in its grid before the run: base loads, tap controllers, redispatch and random load."""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ from gridsentry.cases.scenario.schema import BaseLoad, Scenario, TapController
 from gridsentry.controllers.backgrounds import LoadNoise
 from gridsentry.controllers.elements import find_bus, find_element
 from gridsentry.controllers.observer import Observer
+from gridsentry.controllers.redispatch import SWAP_STEPS, Redispatch
 
 
 class _NoFiles(OutputWriter):
@@ -54,6 +55,16 @@ def add_tap_controller(net: pandapowerNet, settings: TapController) -> None:
         net.trafo["tap_changer_type"] = net.trafo["tap_changer_type"].astype(object)
         net.trafo.loc[trafo, "tap_changer_type"] = "Ratio"
     DiscreteTapControl(net, trafo, settings.vm_lower_pu, settings.vm_upper_pu)
+
+
+def add_redispatch(net: pandapowerNet, scenario: Scenario) -> None:
+    background = scenario.background
+    p_mw, every, units = background.redispatch_mw, background.redispatch_every, background.redispatch_units
+    if p_mw is None and (every or (units is not None and not background.schedule_steps)):
+        raise InputError("The key 'redispatch_mw' is missing: the output that two units swap.")
+    if p_mw or background.schedule_steps:
+        steps = background.schedule_steps or 1
+        Redispatch(net, p_mw or 0, every=every or SWAP_STEPS, units=units, schedule_steps=steps, seed=scenario.seed)
 
 
 def add_load_noise(net: pandapowerNet, scenario: Scenario) -> None:

@@ -19,6 +19,7 @@ from gridsentry.settings import MIN_BASELINE_STEPS, default_baseline_steps
 Count = Annotated[int, Field(ge=1, le=MAX_WHOLE)]
 Offset = Annotated[int, Field(ge=0, le=MAX_WHOLE)]
 Positive = Annotated[float, Field(gt=0)]
+Size = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 # A number of steps, or the lowest and the highest of a random one.
 Steps = Count | Annotated[list[Count], Field(min_length=2, max_length=2)]
@@ -50,6 +51,10 @@ class Background(Section):
     load_noise_memory: Share = 0.0
     sgen_noise: Share = 0.0
     sgen_noise_memory: Share = 0.0
+    redispatch_mw: Size | Annotated[list[Size], Field(min_length=2, max_length=2)] | None = None
+    redispatch_every: Steps | None = None
+    redispatch_units: str | list[str] | None = None
+    schedule_steps: Count | None = None
 
 
 class BaseLoad(Section):

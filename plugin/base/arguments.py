@@ -1,14 +1,16 @@
 """Checks of arguments, which name the argument when they refuse it."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 from gridsentry.base.errors import InputError
 
 # Whole numbers up to here survive a float, and sums of two fit in 64 bits.
 MAX_WHOLE = 2**53
+
+Number = TypeVar("Number", int, float)
 
 
 def real_number(
@@ -34,6 +36,15 @@ def whole_number(name: str, value: Any, minimum: float = -MAX_WHOLE) -> int:
     if not real_number(name, value, minimum, MAX_WHOLE).is_integer():
         raise InputError(f"`{name}` must be a whole number, not {value}.")
     return int(value)
+
+
+def number_range(name: str, value: Any, check: Callable[..., Number], minimum: float) -> tuple[Number, Number]:
+    """Return the lowest and the highest of a range, for which one number may stand."""
+    ends = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value, value]
+    if len(ends) != 2:
+        raise InputError(f"`{name}` must be a number, or a range such as [5, 30].")
+    low, high = sorted(check(name, end, minimum) for end in ends)
+    return low, high
 
 
 def name_list(names: Iterable[str]) -> list[str]:

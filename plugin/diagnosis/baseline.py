@@ -3,13 +3,14 @@
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError
-from gridsentry.channels import TAP_QUANTITIES
+from gridsentry.channels import TAP_QUANTITIES, is_set_point
 from gridsentry.diagnosis.calibration import block_of, calibrate
 from gridsentry.diagnosis.forecast_learning import OUTLYING, learn_forecast
 from gridsentry.diagnosis.grid_filter import GridFilter
@@ -37,8 +38,9 @@ class Settings(NamedTuple):
     model_error: float = 0.0
 
     def named(self, values: Floats) -> dict[str, float]:
-        """The statuses at the end of a step's values."""
-        return dict(zip(self.statuses, values[len(values) - len(self.statuses) :].tolist(), strict=True))
+        """The statuses at the end of a step's values, without the set points, which change nothing in the model."""
+        statuses = values[len(values) - len(self.statuses) :]
+        return {name: float(statuses[place]) for place, name in _of_the_model(self.statuses)}
 
     def check(self) -> None:
         """Refuse meters that are not on the grid, or that leave a part of it unobservable."""
@@ -63,6 +65,11 @@ class Settings(NamedTuple):
             statuses=statuses,
             fixed_reference=False,
         )
+
+
+@lru_cache(maxsize=8)
+def _of_the_model(statuses: tuple[str, ...]) -> list[tuple[int, str]]:
+    return [(place, name) for place, name in enumerate(statuses) if not is_set_point(name)]
 
 
 def layout_of(statuses: Mapping[str, float]) -> tuple[float, ...]:
