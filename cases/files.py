@@ -1,9 +1,9 @@
 """The check that every input file passes before it is opened."""
 
-from hashlib import file_digest
 from pathlib import Path
 
 from gridsentry.base.errors import InputError, unknown
+from gridsentry.base.files import file_sha256
 from gridsentry.base.limits import MAX_FILE_BYTES, check_limit
 
 
@@ -28,5 +28,4 @@ def check_file(path: Path, what: str) -> None:
 def content_digest(path: Path, what: str) -> str:
     """The SHA-256 of an input file."""
     check_file(path, what)
-    with path.open("rb") as file:
-        return file_digest(file, "sha256").hexdigest()
+    return file_sha256(path)

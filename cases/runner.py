@@ -1,6 +1,7 @@
 """Running a scenario: the same controllers that a user would build, in pandapower's own loop."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import pandapower as pp
@@ -13,7 +14,7 @@ from gridsentry.cases.grid_cache import fresh_grid
 from gridsentry.cases.grids.saved_controllers import check_saved_controllers
 from gridsentry.cases.profiles import add_profile
 from gridsentry.cases.scenario.events import add_event, check_effects
-from gridsentry.cases.scenario.load import ScenarioSource, load_scenario
+from gridsentry.cases.scenario.load import ScenarioSource, input_files, load_scenario
 from gridsentry.cases.scenario.monitors import build_monitors, resolved_tables
 from gridsentry.cases.scenario.net import (
     add_load_noise,
@@ -34,14 +35,16 @@ from gridsentry.results.result import Result, attach_time
 def run_scenario(source: ScenarioSource, plugins: Mapping[str, type] | None = None) -> Result:
     """Run a `Scenario`, a bundled case or a file. `plugins` maps further monitor kinds to their classes."""
     study = Study(load_scenario(source), plugins)
+    inputs = input_files(source, study.scenario)
     study.run()
-    return study.result()
+    return replace(study.result(), inputs=inputs)
 
 
 class Study:
     """A scenario's net with all its controllers. Building it refuses every mistake that it can see."""
 
     def __init__(self, scenario: Scenario, plugins: Mapping[str, type] | None = None) -> None:
+        self.steps = scenario.steps
         monitors = build_monitors(scenario.monitors, plugins)
         self.net = net = fresh_grid(scenario.grid)
         drop_observers(net)

@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pandapower.networks
@@ -64,3 +65,9 @@ def watch(monitors, rows, channels=None, **settings):
     for step, values in enumerate(rows):
         sentry.update(step, values)
     return sentry
+
+
+def contents(folder):
+    """Every file under a folder, hidden ones too, by its relative path."""
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}

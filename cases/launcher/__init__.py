@@ -1,6 +1,7 @@
 """The `gridsentry` command. Each command imports what it needs when it runs, so that help comes at once."""
 
 import logging
+import signal
 import sys
 from typing import Any
 
@@ -8,6 +9,7 @@ import click
 
 from gridsentry import __version__
 from gridsentry.base.errors import InputError
+from gridsentry.base.interrupts import Interrupted, interruptible
 from gridsentry.cases.launcher.cases import list_cases, show
 from gridsentry.cases.launcher.replay import replay
 from gridsentry.cases.launcher.report import report
@@ -15,14 +17,16 @@ from gridsentry.cases.launcher.run import run
 from gridsentry.cases.launcher.sweep import sweep
 from gridsentry.cases.launcher.validate import validate
 
-INTERRUPTED = 130
+# As in a shell, the exit status after a signal is this plus the signal's number.
+SIGNALLED = 128
 
 
 class _Launcher(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         """Turn what is not our fault into a message and an exit status."""
         try:
-            return super().invoke(ctx)
+            with interruptible():
+                return super().invoke(ctx)
         except InputError as error:
             raise click.ClickException(str(error)) from None
         except BrokenPipeError:
@@ -31,9 +35,9 @@ class _Launcher(click.Group):
             raise click.ClickException(f"A file could not be read or written: {error}") from None
         except MemoryError:
             raise click.ClickException("Out of memory. Use fewer steps or meters, or set keep_steps.") from None
-        except KeyboardInterrupt:
+        except KeyboardInterrupt as interrupt:
             click.echo("Interrupted.", err=True)
-            ctx.exit(INTERRUPTED)
+            ctx.exit(SIGNALLED + (interrupt.signal_number if isinstance(interrupt, Interrupted) else signal.SIGINT))
 
 
 class _StandardError(logging.Handler):

@@ -1,16 +1,22 @@
 """The end of `run` and `replay`: saving the folder, the closing tables and the exit status."""
 
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Protocol
 
 import click
 import pandas as pd
 
+from gridsentry.base.errors import InputError
+from gridsentry.base.interrupts import interruptible, uninterrupted
 from gridsentry.base.wording import figure_text
-from gridsentry.cases.launcher.options import Shared, fresh_folder
+from gridsentry.cases.launcher.options import Shared, default_folder
 from gridsentry.cases.launcher.terminal import print_table, progress_bar
+from gridsentry.results.file_names import DETECTIONS, REPORT
+from gridsentry.results.output_folder import OutputFolder, output_folder, write_report
+from gridsentry.results.ownership import RUN, held_kind
 from gridsentry.results.result import Result
-from gridsentry.results.run_folder import DETECTIONS, REPORT
+from gridsentry.results.run_folder import run_output, save_run
 from gridsentry.results.verdicts import alarm_spans, event_text, finding_text, hits, on_since, span_text, strays
 
 # Longer lists are for the files and the report.
@@ -32,30 +38,89 @@ _FIGURES = {
 class Job(Protocol):
     """A simulation or a replay."""
 
+    steps: int
+
     @property
     def steps_done(self) -> int: ...
     def run(self) -> None: ...
     def result(self) -> Result: ...
 
 
-def run_to_folder(job: Job, steps: int, source: str, shared: Shared) -> None:
-    """Run a job under a progress bar, and close it. What an interrupted one has done is kept."""
+def run_to_folder(build: Callable[[], Job], source: str, inputs: Iterable[Path], shared: Shared) -> None:
+    """Claim the folder, build and run a job, and save its data, of an interrupted one too. The report comes last."""
+    with run_output(
+        shared.out or default_folder(source),
+        overwrite=shared.overwrite,
+        report=not shared.no_report,
+        scenario=True,
+        inputs=[*inputs, *shared.plugin_files],
+        fresh=shared.out is None,
+    ) as output:
+        job, folder = build(), output.path
+        try:
+            result = _run_and_save(job, output, source)
+            if not shared.no_report:
+                write_report(folder, lambda: _report(result))
+        except BaseException:
+            if output.saved and job.steps_done == job.steps:
+                hint = "" if shared.no_report else ", and `gridsentry report` can add its report"
+                click.echo(f"The whole run is saved in {folder}{hint}.", err=True)
+            raise
+    _print_result(result)
+    click.echo(f"\nSaved in {folder}" + ("" if shared.no_report else f". Open {folder / REPORT}"))
+    # A monitor that raised makes the command fail, once all else is kept.
+    errors = {name: one["error"] for name, one in result.summary["monitors"].items() if one["error"]}
+    if errors:
+        raise click.ClickException(" ".join(f"Monitor {name!r} raised {error}." for name, error in errors.items()))
+
+
+def _run_and_save(job: Job, output: OutputFolder, source: str) -> Result:
+    # Only the steps can be interrupted: from the last of them until the data are on disk, a signal waits.
+    with progress_bar("Steps", job.steps, lambda: job.steps_done), uninterrupted():
+        try:
+            with interruptible():
+                job.run()
+        except KeyboardInterrupt:
+            if job.steps_done:
+                _save_interrupted(job.result(), output, source)
+            raise
+        result = job.result()
+        _save(result, output, source)
+    return result
+
+
+def _save_interrupted(result: Result, output: OutputFolder, source: str) -> None:
+    if result.summary["complete"]:
+        _save(result, output, source)
+        return
+    # Never in the place of an earlier run, even one that --overwrite would have replaced.
+    folder = _save_aside(result, source) if held_kind(output.path) else _save(result, output, source)
+    click.echo(f"The first {result.summary['steps']:,} steps are in {folder}, marked as incomplete.", err=True)
+
+
+def _save(result: Result, output: OutputFolder, source: str) -> Path:
+    """The folder was fit at the start. If it no longer is, the run is kept elsewhere."""
     try:
-        with progress_bar("Steps", steps, lambda: job.steps_done):
-            job.run()
-    except KeyboardInterrupt:
-        if job.steps_done:
-            # Never in the place of a finished run, even one that --overwrite would have replaced.
-            folder = shared.out if shared.out and not shared.overwrite else fresh_folder(source)
-            job.result().save(folder, report=False)
-            click.echo(f"The first {job.steps_done:,} steps are in {folder}, marked as incomplete.", err=True)
-        raise
-    close_run(job.result(), shared.out or fresh_folder(source), shared.overwrite, not shared.no_report)
+        save_run(result, output)
+    except (InputError, OSError) as error:
+        raise InputError(f"{error}\nThe run is saved in {_save_aside(result, source)} instead.") from None
+    return output.path
 
 
-def close_run(result: Result, folder: Path, overwrite: bool, report: bool) -> None:
-    """Save and print a result. A monitor that raised makes the command fail, once all else is kept."""
-    result.save(folder, overwrite=overwrite, report=report)
+def _save_aside(result: Result, source: str) -> Path:
+    with output_folder(default_folder(source), RUN, (), fresh=True) as output:
+        save_run(result, output)
+    return output.path
+
+
+def _report(result: Result) -> str:
+    # matplotlib is slow to import, and --no-report does without it.
+    from gridsentry.report import report_html
+
+    return report_html(result)
+
+
+def _print_result(result: Result) -> None:
     _print_events(result)
     _print_strays(result)
     figures = result.figures[list(_FIGURES)].astype(float).dropna(axis=1, how="all")
@@ -64,10 +129,6 @@ def close_run(result: Result, folder: Path, overwrite: bool, report: bool) -> No
         print_table("Monitors", ["monitor", *(_FIGURES[name] for name in figures)], rows)
     if missing := result.summary["missing_steps"]:
         click.echo(f"\n{missing:,} of {result.summary['steps']:,} steps have no readings, and are gaps.")
-    click.echo(f"\nSaved in {folder}" + (f". Open {folder / REPORT}" if report else ""))
-    errors = {name: one["error"] for name, one in result.summary["monitors"].items() if one["error"]}
-    if errors:
-        raise click.ClickException(" ".join(f"Monitor {name!r} raised {error}." for name, error in errors.items()))
 
 
 def _print_events(result: Result) -> None:

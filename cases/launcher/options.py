@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from datetime import datetime
 from functools import wraps
-from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
 
 RUNS = Path("runs")
+# With four bytes for a character, the name still fits any file system.
+MAX_STEM = 50
 
 
 class Shared(NamedTuple):
@@ -46,7 +47,7 @@ def shared_options(command: Callable[..., None]) -> Callable[..., None]:
 
     options = [
         click.option("--out", type=Path, metavar="DIR", help="Where to write. Default: a fresh folder under runs/."),
-        click.option("--overwrite", is_flag=True, help="Replace the results in that folder."),
+        click.option("--overwrite", is_flag=True, help="Replace the results in that folder. Other files stay."),
         click.option("--no-report", is_flag=True, help="Skip report.html; `gridsentry report` can add it later."),
         click.option(
             "--plugin",
@@ -70,8 +71,6 @@ def shared_options(command: Callable[..., None]) -> Callable[..., None]:
     return bundled
 
 
-def fresh_folder(source: str | Path) -> Path:
-    """A folder under runs/ that does not exist yet, named for the case or file and the time."""
-    name = f"{Path(source).stem}-{datetime.now():%Y%m%d-%H%M%S}"
-    folders = (RUNS / (f"{name}-{number}" if number > 1 else name) for number in count(1))
-    return next(folder for folder in folders if not folder.exists())
+def default_folder(source: str | Path) -> Path:
+    """A folder under runs/, named for the case or file and the time. Claim it as a fresh one."""
+    return RUNS / f"{Path(source).stem[:MAX_STEM]}-{datetime.now():%Y%m%d-%H%M%S}"

@@ -1,10 +1,11 @@
 """`gridsentry replay`."""
 
+from pathlib import Path
 from typing import Any
 
 import click
 
-from gridsentry.cases.launcher.options import Shared, fresh_folder, key_values, shared_options
+from gridsentry.cases.launcher.options import Shared, key_values, shared_options
 
 
 @click.command(epilog="Where a file is ambiguous, the message names the --set tables.KEY=VALUE that settles it.")
@@ -43,7 +44,6 @@ def replay(
     from gridsentry.cases.plugins import load_plugins
     from gridsentry.cases.recordings.playback import Playback
     from gridsentry.cases.recordings.settings import load_settings
-    from gridsentry.results.run_folder import check_destination
 
     given = {
         "baseline_steps": baseline,
@@ -58,6 +58,5 @@ def replay(
     settings = load_settings(
         files, {key: value for key, value in given.items() if value not in (None, [])} | shared.overrides
     )
-    check_destination(shared.out or fresh_folder(files[0]), shared.overwrite)
-    playback = Playback(settings, load_plugins(shared.plugin_files))
-    run_to_folder(playback, playback.steps, files[0], shared)
+    inputs = [*map(Path, files), *settings.input_files()]
+    run_to_folder(lambda: Playback(settings, load_plugins(shared.plugin_files)), files[0], inputs, shared)

@@ -9,16 +9,20 @@ import click
 @click.argument("folder", type=Path, metavar="DIR")
 def report(folder: Path) -> None:
     """Write the report.html of a run's or a sweep's folder."""
-    from gridsentry.base.files import write_text
-    from gridsentry.cases.sweeps.folder import MANIFEST
+    from gridsentry.base.claims import claimed
     from gridsentry.report import report_html
+    from gridsentry.results.output_folder import write_report
+    from gridsentry.results.ownership import RUN, SWEEP, held_kind
     from gridsentry.results.result import Result
-    from gridsentry.results.run_folder import REPORT
+    from gridsentry.results.run_folder import read_summary
 
-    if (folder / MANIFEST).exists():
+    if held_kind(folder) == SWEEP:
         from gridsentry.cases.sweeps.saved import Sweep
 
-        Sweep(folder).write_report()
-    else:
-        write_text(folder / REPORT, report_html(Result.load(folder)))
-    click.echo(folder / REPORT)
+        # A sweep that is still running may be looked at.
+        click.echo(Sweep(folder).write_report())
+        return
+    read_summary(folder)
+    # The page must not land beside the data of a run that replaces this one meanwhile.
+    with claimed(folder, RUN):
+        click.echo(write_report(folder, lambda: report_html(Result.load(folder))))

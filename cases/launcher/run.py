@@ -2,7 +2,7 @@
 
 import click
 
-from gridsentry.cases.launcher.options import Shared, fresh_folder, shared_options
+from gridsentry.cases.launcher.options import Shared, shared_options
 
 
 @click.command()
@@ -11,16 +11,17 @@ from gridsentry.cases.launcher.options import Shared, fresh_folder, shared_optio
 @shared_options
 def run(case: str, seed: int | None, shared: Shared) -> None:
     """Run a bundled case or a scenario file, and score its monitors."""
-    from gridsentry.cases.launcher.closing import run_to_folder
+    from gridsentry.cases.launcher.closing import Job, run_to_folder
     from gridsentry.cases.plugins import load_plugins
-    from gridsentry.cases.scenario.load import load_scenario
-    from gridsentry.results.run_folder import check_destination
+    from gridsentry.cases.scenario.load import input_files, load_scenario
 
     scenario = load_scenario(case, shared.overrides | ({} if seed is None else {"seed": seed}))
-    check_destination(shared.out or fresh_folder(case), shared.overwrite)
-    plugins = load_plugins(shared.plugin_files)
 
-    # pandapower takes a second to import, so the checks that do without it come first.
-    from gridsentry.cases.runner import Study
+    def build() -> Job:
+        plugins = load_plugins(shared.plugin_files)
+        # pandapower takes a second to import, so the checks that do without it come first.
+        from gridsentry.cases.runner import Study
 
-    run_to_folder(Study(scenario, plugins), scenario.steps, case, shared)
+        return Study(scenario, plugins)
+
+    run_to_folder(build, case, input_files(case, scenario), shared)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gridsentry.cases.launcher.options import RUNS, Shared, fresh_folder, shared_options, split_pair
+from gridsentry.cases.launcher.options import RUNS, Shared, default_folder, shared_options, split_pair
 
 if TYPE_CHECKING:
     from gridsentry.cases.sweeps.saved import Sweep
@@ -52,19 +52,25 @@ def sweep(
     After an interruption, or if runs failed, the same command goes on with what is missing.
     """
     from gridsentry.cases.launcher.terminal import progress_bar
-    from gridsentry.cases.sweeps.coordinator import run_plan, unfinished_folder
+    from gridsentry.cases.sweeps.coordinator import claim_folder, holds_plan, run_plan, unfinished_folder
     from gridsentry.cases.sweeps.plan import Plan
 
     plan = Plan(case, seeds, first_seed, vary, shared.overrides, shared.plugin_files)
-    folder = shared.out or (None if shared.overwrite else unfinished_folder(plan, RUNS)) or fresh_folder(case)
-    try:
-        saved = run_plan(plan, folder, jobs, scheduler, shared.overwrite, partial(progress_bar, "Runs"))
-    except KeyboardInterrupt:
-        if folder.exists():
-            hint = "the same command, without --overwrite," if shared.overwrite else "the same command"
-            click.echo(f"The finished runs are in {folder}, and {hint} goes on from there.", err=True)
-        raise
-    _close(saved, not shared.no_report)
+    chosen = shared.out or (None if shared.overwrite else unfinished_folder(plan, RUNS))
+    report = not shared.no_report
+    with claim_folder(plan, chosen or default_folder(case), shared.overwrite, report, fresh=not chosen) as folder:
+        try:
+            saved = run_plan(plan, folder, jobs, scheduler, shared.overwrite, partial(progress_bar, "Runs"))
+        except KeyboardInterrupt:
+            if holds_plan(folder, plan):
+                hint = "the same command, without --overwrite," if shared.overwrite else "the same command"
+                click.echo(f"The finished runs are in {folder}, and {hint} goes on from there.", err=True)
+            raise
+        try:
+            _close(saved, report)
+        except KeyboardInterrupt:
+            click.echo(f"All runs are saved in {folder}, and `gridsentry report` can compare them.", err=True)
+            raise
 
 
 def _close(saved: Sweep, report: bool) -> None:

@@ -7,7 +7,9 @@ from pathlib import Path
 import pandas as pd
 
 from gridsentry.cases.recordings.settings import ReplaySettings, replay_settings
-from gridsentry.results.run_folder import MEASUREMENTS, SUMMARY, read_saved_table, read_summary
+from gridsentry.results.file_names import MEASUREMENTS
+from gridsentry.results.ownership import RUN, held_kind
+from gridsentry.results.run_folder import read_saved_table, read_summary
 
 logger = logging.getLogger(__name__)
 
@@ -18,7 +20,7 @@ def with_run_defaults(settings: ReplaySettings, sources: Sequence[object]) -> tu
     """For a run folder's measurements, that run's settings where none are given, and its meters' noise."""
     noise = pd.Series(dtype=float)
     path = Path(sources[0]) if len(sources) == 1 and isinstance(sources[0], str | Path) else Path()
-    if path.name != MEASUREMENTS or not path.with_name(SUMMARY).is_file():
+    if path.name != MEASUREMENTS or held_kind(path.parent) != RUN:
         return settings, noise
     summary = read_summary(path.parent)
     given = settings.model_dump(exclude_unset=True, exclude_none=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -96,6 +97,8 @@ class Playback:
             factors=settings.meters.factors,
             elements=self._site.elements,
         )
+        given = (Path(source).absolute() for source in (*sources, truth, tag_map) if isinstance(source, str | PathLike))
+        self._inputs = (*given, *settings.input_files())
         self._settings = settings.with_absolute_paths(Path()).model_copy(update={"baseline_steps": baseline})
         # Only a replay of files can be repeated from its settings.
         self._scenario = None
@@ -118,7 +121,7 @@ class Playback:
             step_seconds=settings.step_seconds or _step_seconds(time),
         )
         result.summary["complete"] = self.steps_done == self.steps
-        result.scenario = self._scenario
+        result.scenario, result.inputs = self._scenario, self._inputs
         result.tables |= self._site.tables
         attach_time(result, time)
         return result

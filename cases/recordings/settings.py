@@ -38,6 +38,11 @@ class ReplaySettings(Monitoring):
         table = self.model_dump(exclude_none=True)
         return tomli_w.dumps({key: value for key, value in table.items() if value not in ([], {})})
 
+    def input_files(self) -> list[Path]:
+        settings = self.with_absolute_paths(Path())
+        grid = settings.grid if is_grid_file(settings.grid or "") else None
+        return [Path(name) for name in (*settings.recordings, settings.truth, settings.map, grid) if name]
+
     def with_absolute_paths(self, folder: Path) -> "ReplaySettings":
         def absolute(name: str) -> str:
             return str((folder / Path(name).expanduser()).absolute())

@@ -54,6 +54,12 @@ def scenario_files(scenario: Scenario) -> dict[str, Path]:
     return {key: Path(name) for key, name in files.items()}
 
 
+def input_files(source: ScenarioSource, scenario: Scenario) -> tuple[Path, ...]:
+    """Every file that a run of the scenario from this source reads."""
+    own = [scenario_path(source)] if isinstance(source, str | Path) else []
+    return tuple(path.absolute() for path in (*own, *scenario_files(scenario).values()))
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     check_file(path, "scenario file")
     check_limit(f"bytes in {path}", path.stat().st_size, MAX_SCENARIO_BYTES, "Is it a scenario?")

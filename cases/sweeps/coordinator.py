@@ -16,7 +16,7 @@ from gridsentry.cases.sweeps.plan import Plan, in_setting
 from gridsentry.cases.sweeps.saved import Sweep
 from gridsentry.cases.sweeps.table import write_table
 from gridsentry.cases.sweeps.workers import Workers, farm_out
-from gridsentry.results.run_folder import REPORT
+from gridsentry.results.file_names import MANIFEST
 
 logger = logging.getLogger(__name__)
 
@@ -46,10 +46,19 @@ def sweep(
     nothing: see the returned sweep's `failures()`.
     """
     plan = Plan(source, seeds, first_seed, vary or {}, overrides or {}, plugin_files)
-    saved = run_plan(plan, Path(out), jobs, scheduler, overwrite, lambda total, done: nullcontext())
-    if report:
-        saved.write_report()
+    with claim_folder(plan, Path(out), overwrite, report) as folder:
+        saved = run_plan(plan, folder, jobs, scheduler, overwrite, lambda total, done: nullcontext())
+        if report:
+            saved.write_report()
     return saved
+
+
+def claim_folder(
+    plan: Plan, folder: Path, overwrite: bool, report: bool, fresh: bool = False
+) -> AbstractContextManager[Path]:
+    return folders.sweep_output(
+        folder, plan.manifest, plan.design, overwrite=overwrite, report=report, inputs=plan.inputs, fresh=fresh
+    )
 
 
 def run_plan(
@@ -60,9 +69,8 @@ def run_plan(
     overwrite: bool,
     progress: Callable[[int, Callable[[], int]], AbstractContextManager[None]],
 ) -> Sweep:
-    """`progress` is entered while runs go on, with their number and a function that tells how many have ended."""
+    """Run into a claimed folder. `progress` gets the number of runs, and a function that tells how many have ended."""
     design = plan.design
-    folders.check_folder(folder, plan.manifest, design, overwrite)
     ended = 0 if overwrite else sum(folders.is_done(folder, run) for run in design.runs())
     if ended:
         logger.info("%s already holds %s of the %s runs.", folder, f"{ended:,}", f"{design.run_count:,}")
@@ -70,28 +78,31 @@ def run_plan(
     with closing(workers) if workers else nullcontext():
         if not ended:
             _rehearse(plan, workers)
-        with folders.claimed(folder, plan.manifest, design, overwrite):
-            if ended < design.run_count:
-                for outdated in (REPORT, folders.TABLE):
-                    (folder / outdated).unlink(missing_ok=True)
-            try:
-                with progress(design.run_count, lambda: ended):
-                    for _ in _run_missing(plan, folder, workers):
-                        ended += 1
-            finally:
-                write_table(folder, design)
+        folders.begin(folder, plan.manifest, overwrite)
+        if ended < design.run_count:
+            folders.remove_overviews(folder)
+        try:
+            with progress(design.run_count, lambda: ended):
+                for _ in _run_missing(plan, folder, workers):
+                    ended += 1
+        finally:
+            write_table(folder, design)
     return Sweep(folder)
 
 
 def unfinished_folder(plan: Plan, parent: Path) -> Path | None:
     """The latest folder in `parent` that holds this sweep with runs missing or failed."""
-    for manifest in sorted(parent.glob(f"*/{folders.MANIFEST}"), reverse=True):
-        with suppress(InputError):
-            folder = manifest.parent
-            is_same = not folders.difference(folders.read_manifest(folder)[0], plan.manifest)
-            if is_same and not all(folders.is_done(folder, run) for run in plan.design.runs()):
-                return folder
+    for manifest in sorted(parent.glob(f"*/{MANIFEST}"), reverse=True):
+        folder = manifest.parent
+        if holds_plan(folder, plan) and not all(folders.is_done(folder, run) for run in plan.design.runs()):
+            return folder
     return None
+
+
+def holds_plan(folder: Path, plan: Plan) -> bool:
+    with suppress(InputError):
+        return not folders.difference(folders.read_manifest(folder)[0], plan.manifest)
+    return False
 
 
 def _start_workers(jobs: int, scheduler: str | None, runs: int) -> Workers | None:

@@ -1,21 +1,35 @@
 """A sweep's folder: whose it is, which runs it holds, and what may be removed from it."""
 
 import json
-import os
-import shutil
-import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from gridsentry.base.claims import claimed
 from gridsentry.base.errors import InputError
-from gridsentry.base.files import STAGING_PREFIX, nearest_existing, staging, write_text
+from gridsentry.base.files import write_text
+from gridsentry.base.interrupts import uninterrupted
 from gridsentry.cases.sweeps.design import Design, Run
 from gridsentry.cases.sweeps.job import Outcome
-from gridsentry.results.run_folder import ENTRIES, REPORT, SUMMARY, TABLES, check_format, read_summary, table_path
+from gridsentry.results.file_names import MANIFEST, REPORT, RUN_DATA, RUN_FILES, SUMMARY
+from gridsentry.results.formats import check_format
+from gridsentry.results.output_folder import (
+    OVERWRITE_REMEDY,
+    check_kind,
+    exchange,
+    refuse_losses,
+    remove_empty_parents,
+    replaceable,
+    tidy_up,
+)
+from gridsentry.results.ownership import SWEEP, held_kind, is_inside, is_own_report
+from gridsentry.results.run_folder import read_summary
 
-MANIFEST, TABLE, RUNS = "sweep.json", "sweep.csv", "runs"
+TABLE, RUNS = "sweep.csv", "runs"
+# How the header of our table starts and ends, and a length that it stays under.
+_HEADER_START, _HEADER_END, _HEADER_BYTES = b"seed,", b",status,error,run\n", 2**20
+_SUMMARY_START = b'{\n  "format": '
 # What makes another sweep, in the order in which a difference is named.
 _DIFFERENCES = {
     "first_seed": "its first seed differs",
@@ -48,48 +62,54 @@ def difference(held: Mapping[str, Any], wanted: Mapping[str, Any]) -> str | None
     return next(differing, None)
 
 
-def check_folder(folder: Path, manifest: Mapping[str, Any], design: Design, overwrite: bool) -> None:
-    """Refuse a folder where this sweep would mix with other results, or replace files that are not ours."""
-    nearest = nearest_existing(folder / RUNS)
-    if not nearest.is_dir():
-        raise InputError(f"{nearest} is a file. Choose another folder for the sweep.")
-    remedy = "Choose another folder, or replace it with --overwrite (overwrite=True in Python)."
-    if (folder / MANIFEST).exists():
-        held, its_design = read_manifest(folder)
-        if how := difference(held, manifest):
-            if not overwrite:
-                raise InputError(f"{folder} holds a different sweep: {how}. {remedy}")
-            saved = {run.name for run in design.runs() if (run_path(folder, run) / SUMMARY).exists()}
-            _refuse_foreign(folder / RUNS / name for name in saved.difference(run.name for run in its_design.runs()))
-        return
-    holds_a_run = (folder / SUMMARY).exists()
-    if holds_a_run and not overwrite:
-        raise InputError(f"{folder} already holds a run. {remedy}")
-    if holds_a_run:
-        read_summary(folder)
-    names = [TABLE] if holds_a_run else [TABLE, REPORT]
-    _refuse_foreign(folder / name for name in names)
-    _refuse_foreign(run_path(folder, run) for run in design.runs())
-
-
-def _refuse_foreign(paths: Iterator[Path]) -> None:
-    if foreign := next((path for path in paths if path.exists()), None):
-        raise InputError(f"{foreign} is not part of a sweep, and would be lost. Choose another folder.")
-
-
 @contextmanager
-def claimed(folder: Path, manifest: Mapping[str, Any], design: Design, overwrite: bool) -> Iterator[None]:
-    """Make the folder this sweep's, and keep other sweeps out of it meanwhile."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with _locked(folder):
-        check_folder(folder, manifest, design, overwrite)
-        for parent in (folder, folder / RUNS):
-            for leftover in parent.glob(STAGING_PREFIX + "[0-9a-f]" * 32):
-                shutil.rmtree(leftover)
-        if overwrite:
-            _clear(folder)
-        write_text(folder / MANIFEST, json.dumps(manifest, indent=2, ensure_ascii=False) + "\n")
-        yield
+def sweep_output(
+    folder: Path,
+    manifest: Mapping[str, Any],
+    design: Design,
+    *,
+    overwrite: bool,
+    report: bool,
+    inputs: Collection[Path],
+    fresh: bool,
+) -> Iterator[Path]:
+    """Claim a folder, and refuse it if this sweep would mix with other results, or cost a file of the user's."""
+    with claimed(folder, SWEEP, fresh=fresh) as folder:
+        earlier = None
+        if check_kind(folder, SWEEP):
+            held, earlier = read_manifest(folder)
+            if (how := difference(held, manifest)) and not overwrite:
+                raise InputError(f"{folder} holds a different sweep: {how}. {OVERWRITE_REMEDY}")
+        tidy_up(folder)
+        tidy_up(folder / RUNS)
+        own = [MANIFEST, *_own_overviews(folder)] if earlier else []
+        names = [MANIFEST, TABLE, REPORT] if report or not earlier else [MANIFEST, TABLE]
+        refuse_losses(folder, [*names, *_new_places(folder, design, earlier)], own, inputs)
+        for run in earlier.runs() if earlier else ():
+            if run_path(folder, run).exists() and (overwrite or not is_done(folder, run)):
+                tidy_up(run_path(folder, run))
+                _own_run_files(run_path(folder, run), RUN_FILES, inputs)
+        yield folder
+
+
+def begin(folder: Path, manifest: Mapping[str, Any], overwrite: bool) -> None:
+    """Make a claimed folder this sweep's. Old results go file by file, so that whatever the user put there stays."""
+    if overwrite and held_kind(folder) == SWEEP:
+        remove_overviews(folder)
+        for run in read_manifest(folder)[1].runs():
+            _remove_run(run_path(folder, run))
+            failure_path(folder, run).unlink(missing_ok=True)
+    write_text(folder / MANIFEST, json.dumps(manifest, indent=2, ensure_ascii=False) + "\n")
+
+
+def remove_overviews(folder: Path) -> None:
+    """The table and the report, which further runs outdate."""
+    for name in _own_overviews(folder):
+        (folder / name).unlink()
+
+
+def check_table(folder: Path) -> None:
+    refuse_losses(folder, [TABLE], _own_overviews(folder), ())
 
 
 def run_path(folder: Path, run: Run) -> Path:
@@ -115,19 +135,12 @@ def is_done(folder: Path, run: Run) -> bool:
 
 def save_outcome(folder: Path, run: Run, outcome: Outcome) -> None:
     path = run_path(folder, run)
-    with staging(folder / RUNS) as scratch:
-        (scratch / run.name / TABLES).mkdir(parents=True)
-        for name, content in outcome.files.items():
-            (scratch / run.name / name).write_bytes(content)
-        _remove_run(path)
-        if path.exists():
-            # The user keeps files of their own here. The summary comes last, and makes the run whole.
-            (path / TABLES).mkdir(exist_ok=True)
-            for name in sorted(outcome.files, key=lambda name: name == SUMMARY):
-                (scratch / run.name / name).replace(path / name)
-        else:
-            (scratch / run.name).rename(path)
-    failure_path(folder, run).unlink(missing_ok=True)
+    with uninterrupted():
+        with exchange(path, lambda names: _own_run_files(path, names)) as new:
+            for name, content in outcome.files.items():
+                (new / name).parent.mkdir(exist_ok=True)
+                (new / name).write_bytes(content)
+        failure_path(folder, run).unlink(missing_ok=True)
 
 
 def save_failure(folder: Path, run: Run, outcome: Outcome, monitors: list[str]) -> None:
@@ -136,51 +149,52 @@ def save_failure(folder: Path, run: Run, outcome: Outcome, monitors: list[str]) 
     write_text(failure_path(folder, run), json.dumps(record, indent=2) + "\n")
 
 
-def _clear(folder: Path) -> None:
-    """Remove the results that the folder holds, file by file, so that whatever the user put there stays."""
-    if (folder / SUMMARY).exists():
-        _remove_files(folder)
-    if (folder / MANIFEST).exists():
-        for name in (TABLE, REPORT):
-            (folder / name).unlink(missing_ok=True)
-        for run in read_manifest(folder)[1].runs():
-            _remove_run(run_path(folder, run))
-            failure_path(folder, run).unlink(missing_ok=True)
+def _own_overviews(folder: Path) -> list[str]:
+    own = [REPORT] if is_own_report(folder / REPORT) else []
+    if is_inside(folder, TABLE):
+        with (folder / TABLE).open("rb") as file:
+            header = file.readline(_HEADER_BYTES)
+        own += [TABLE] if header.startswith(_HEADER_START) and header.endswith(_HEADER_END) else []
+    return own
+
+
+def _new_places(folder: Path, design: Design, earlier: Design | None) -> Iterator[str]:
+    """What must be free: the places of the runs that the folder's earlier sweep did not have."""
+    if not (folder / RUNS).is_dir():
+        yield RUNS
+        return
+    present = {path.name for path in (folder / RUNS).iterdir()}
+    for run in earlier.runs() if earlier else ():
+        present -= {run.name, failure_path(folder, run).name}
+    for run in design.runs() if present else ():
+        yield from (f"{RUNS}/{name}" for name in present & {run.name, failure_path(folder, run).name})
+
+
+def _own_run_files(path: Path, names: Collection[str], inputs: Collection[Path] = ()) -> list[str]:
+    """As `replaceable`. A run whose summary is lost or damaged has no list, but its folder is the sweep's."""
+    if held_kind(path) or not _has_lost_its_summary(path):
+        return replaceable(path, names, inputs)
+    own = [name for name in dict.fromkeys([*RUN_FILES, *names]) if is_inside(path, name)]
+    own += [REPORT] if is_own_report(path / REPORT) else []
+    refuse_losses(path, names, own, inputs)
+    return own
+
+
+def _has_lost_its_summary(path: Path) -> bool:
+    """It was deleted to have the run repeated, or a power cut has left only its start, or zeros."""
+    if not (path / SUMMARY).is_file():
+        return all((path / name).exists() for name in RUN_DATA if name != SUMMARY)
+    return _SUMMARY_START.startswith((path / SUMMARY).read_bytes().rstrip(b"\0")[: len(_SUMMARY_START)])
 
 
 def _remove_run(path: Path) -> None:
-    _remove_files(path)
-    with suppress(OSError):
-        path.rmdir()
-
-
-def _remove_files(path: Path) -> None:
-    tables = []
-    with suppress(InputError):
-        tables = [table_path(path, name) for name in read_summary(path)["tables"]]
-    # The summary goes first, so that a kill leaves nothing that looks whole.
-    for file in (path / SUMMARY, *tables, *(path / name for name in ENTRIES if name != TABLES)):
-        file.unlink(missing_ok=True)
-    with suppress(OSError):
-        (path / TABLES).rmdir()
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """The system's own lock, which a kill releases."""
-    if sys.platform == "win32":
-        yield
+    if not path.exists():
         return
-    import fcntl
-
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        # Some network file systems have no locks.
+    with uninterrupted():
+        own = _own_run_files(path, ())
+        # The summary goes first, so that a kill leaves nothing that looks whole.
+        for name in own:
+            (path / name).unlink()
+        remove_empty_parents(path, own)
         with suppress(OSError):
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"Another sweep is running in {folder}. Wait for it, or stop it.") from None
-        yield
-    finally:
-        os.close(descriptor)
+            path.rmdir()

@@ -14,7 +14,7 @@ from gridsentry.base.errors import InputError
 from gridsentry.base.limits import MAX_RUNS, check_limit
 from gridsentry.cases.files import content_digest
 from gridsentry.cases.plugins import read_plugins, run_plugins
-from gridsentry.cases.scenario.load import ScenarioSource, read_source, resolve_scenario, scenario_files
+from gridsentry.cases.scenario.load import ScenarioSource, input_files, read_source, resolve_scenario, scenario_files
 from gridsentry.cases.scenario.monitors import build_monitors
 from gridsentry.cases.scenario.overrides import overridden
 from gridsentry.cases.scenario.schema import Scenario
@@ -60,6 +60,8 @@ class Plan:
         self._files: dict[str, bytes] = {}
         self._digests: dict[str, str] = {}
         settings = self._check_settings()
+        first = self._scenario(next(self.design.settings()), self.design.first_seed)
+        self.inputs = {*input_files(source, first), *map(Path, (*self._files, *self._plugins))}
         self.manifest = {
             "format": FORMAT,
             "release": __version__,

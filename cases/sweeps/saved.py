@@ -8,7 +8,6 @@ from pathlib import Path
 import pandas as pd
 
 from gridsentry.base.arguments import name_list, real_number
-from gridsentry.base.files import write_text
 from gridsentry.cases.sweeps import sizes
 from gridsentry.cases.sweeps.contenders import Contender, default_keys, grouped
 from gridsentry.cases.sweeps.design import Run
@@ -16,8 +15,8 @@ from gridsentry.cases.sweeps.folder import read_manifest, run_path, saved_summar
 from gridsentry.cases.sweeps.league import league_table
 from gridsentry.cases.sweeps.table import read_table, run_rows, setting_cells
 from gridsentry.cases.sweeps.tally import Entry, Tally, tally_runs
+from gridsentry.results.output_folder import write_report
 from gridsentry.results.result import Result
-from gridsentry.results.run_folder import REPORT
 
 
 class Sweep:
@@ -70,8 +69,7 @@ class Sweep:
     def write_report(self) -> Path:
         from gridsentry.cases.sweeps.report import report_html
 
-        write_text(self.folder / REPORT, report_html(self))
-        return self.folder / REPORT
+        return write_report(self.folder, lambda: report_html(self))
 
     def groups(self, by: Sequence[str] | None = None) -> list[list[Contender]]:
         """The contenders that the league compares with each other."""

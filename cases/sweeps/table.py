@@ -10,7 +10,7 @@ import pandas as pd
 
 from gridsentry.base.files import staging
 from gridsentry.cases.sweeps.design import Design, Run
-from gridsentry.cases.sweeps.folder import RUNS, TABLE, failure_path, saved_summary
+from gridsentry.cases.sweeps.folder import RUNS, TABLE, check_table, failure_path, saved_summary
 from gridsentry.cases.sweeps.values import value_cell
 from gridsentry.results.csv_files import csv_text, read_own_csv
 from gridsentry.results.records import TEXT
@@ -61,6 +61,7 @@ def write_table(folder: Path, design: Design) -> None:
             file.write(header)
             while some := list(islice(rows, ROWS_AT_ONCE)):
                 file.write(csv_text(pd.DataFrame(some, columns=columns, dtype=object)).removeprefix(header))
+        check_table(folder)
         (scratch / TABLE).replace(folder / TABLE)
 
 

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from hashlib import file_digest
 from pathlib import Path
 from uuid import uuid4
 
@@ -27,6 +28,11 @@ def write_text(path: Path, text: str) -> None:
         (folder / path.name).replace(path)
 
 
-def nearest_existing(path: Path) -> Path:
-    """The path itself, or else the first of its parents that exists."""
-    return next(one for one in (path, *path.absolute().parents) if one.exists())
+def leftovers(parent: Path) -> list[Path]:
+    """The staging folders in `parent`. Unless a writer is at work there, one that was killed has left them."""
+    return [path for path in parent.glob(STAGING_PREFIX + "[0-9a-f]" * 32) if path.is_dir() and not path.is_symlink()]
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()

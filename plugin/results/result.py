@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import platform
-from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import version
 from os import PathLike
@@ -14,8 +13,10 @@ import pandas as pd
 
 from gridsentry import __version__
 from gridsentry.base.wording import figure_text
+from gridsentry.results.formats import FORMAT
+from gridsentry.results.output_folder import write_report
+from gridsentry.results.run_folder import RunData, load_run, run_output, save_run
 
-FORMAT = 1
 # The libraries whose versions can change a result.
 RECORDED_LIBRARIES = ("numpy", "scipy", "pandas", "pandapower", "simbench")
 # The figures of each monitor in the summary, in the order in which tables show them.
@@ -37,18 +38,8 @@ FIGURES = (
 )
 
 
-@dataclass(eq=False, repr=False)
-class Result:
-    """The files of a run folder, in memory. `tables` holds the rest, such as each monitor's own tables."""
-
-    detections: pd.DataFrame
-    truth: pd.DataFrame
-    scores: pd.DataFrame
-    measurements: pd.DataFrame
-    summary: dict[str, Any]
-    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
-    # The text of scenario.toml, for a run that had one.
-    scenario: str | None = None
+class Result(RunData):
+    """A run's tables and its summary, in memory: what its folder holds."""
 
     @property
     def time(self) -> pd.Series | None:
@@ -72,16 +63,21 @@ class Result:
         return pd.DataFrame(list(monitors.values()), pd.Index(list(monitors), name="monitor"), list(FIGURES))
 
     def save(self, folder: str | PathLike[str], *, overwrite: bool = False, report: bool = True) -> Path:
-        """Write the run folder, whole or not at all."""
-        from gridsentry.results.run_folder import save_result
+        """Write the run's data, whole or not at all, and then its report."""
+        with run_output(
+            Path(folder), overwrite=overwrite, report=report, scenario=self.scenario is not None, inputs=self.inputs
+        ) as output:
+            save_run(self, output)
+            if report:
+                # The one import from a room above: the report is drawn from a Result.
+                from gridsentry.report import report_html
 
-        return save_result(self, Path(folder), overwrite, report)
+                write_report(output.path, lambda: report_html(self))
+        return output.path
 
     @staticmethod
     def load(folder: str | PathLike[str]) -> Result:
-        from gridsentry.results.run_folder import load_result
-
-        return load_result(Path(folder))
+        return Result(**vars(load_run(Path(folder))))
 
     def __repr__(self) -> str:
         return f"{self._headline()}\n{self._shown_figures().to_string()}"

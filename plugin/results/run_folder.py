@@ -1,94 +1,119 @@
 """The run folder on disk. `summary.json` arrives last, so a folder that has one is whole."""
 
 import json
-import os
+import logging
+import re
+from collections.abc import Collection
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import pandas as pd
+from pyarrow import ArrowException
 
 from gridsentry.base.errors import InputError
-from gridsentry.base.files import nearest_existing, staging
 from gridsentry.results.csv_files import csv_text, read_own_csv
-from gridsentry.results.records import DETECTION_COLUMNS, TRUTH_COLUMNS
-from gridsentry.results.result import FORMAT, Result
-
-SUMMARY, SCENARIO, REPORT, TABLES = "summary.json", "scenario.toml", "report.html", "tables"
-TRUTH, DETECTIONS, SCORES, MEASUREMENTS = (
-    "truth.csv",
-    "detections.csv",
-    "scores.parquet",
-    "measurements.parquet",
+from gridsentry.results.file_names import (
+    DETECTIONS,
+    MEASUREMENTS,
+    REPORT,
+    RUN_DATA,
+    SCENARIO,
+    SCORES,
+    SUMMARY,
+    TABLES,
+    TRUTH,
+    saved_tables,
+    table_files,
 )
-ENTRIES = (SUMMARY, SCENARIO, REPORT, TABLES, TRUTH, DETECTIONS, SCORES, MEASUREMENTS)
+from gridsentry.results.formats import check_format
+from gridsentry.results.output_folder import OutputFolder, output_folder
+from gridsentry.results.ownership import RUN, SWEEP, held_kind
+from gridsentry.results.records import DETECTION_COLUMNS, TRUTH_COLUMNS
+
+logger = logging.getLogger(__name__)
+
+_RUN_OF_A_SWEEP = re.compile(r"seed--?[0-9]+(-setting-[0-9]+)?")
 
 
-def check_destination(folder: Path, overwrite: bool) -> None:
-    """Refuse a folder where saving a run would lose something."""
-    nearest = nearest_existing(folder)
-    if not nearest.is_dir():
-        raise InputError(f"{nearest} is a file. Choose a folder for the run.")
-    if not os.access(nearest, os.W_OK):
-        raise InputError(f"You may not write in {nearest.absolute()}. Choose another folder for the run.")
-    in_the_way = [name for name in ENTRIES if (folder / name).exists()]
-    if in_the_way and not overwrite:
-        held = "a run" if SUMMARY in in_the_way else in_the_way[0]
-        raise InputError(
-            f"{folder} already holds {held}. Choose another folder, or replace it with --overwrite "
-            "(overwrite=True in Python)."
-        )
-    if TABLES in in_the_way and SUMMARY not in in_the_way and SCORES not in in_the_way:
-        raise InputError(f"{folder / TABLES} is not part of a run, and would be lost. Choose another folder.")
+@dataclass(eq=False, repr=False)
+class RunData:
+    """The files of a run folder, in memory. `tables` holds the rest, such as each monitor's own tables."""
+
+    detections: pd.DataFrame
+    truth: pd.DataFrame
+    scores: pd.DataFrame
+    measurements: pd.DataFrame
+    summary: dict[str, Any]
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    # The text of scenario.toml, for a run that had one.
+    scenario: str | None = None
+    # The files that the run has read, which saving it must not replace. They are not saved.
+    inputs: tuple[Path, ...] = ()
 
 
-def save_result(result: Result, folder: Path, overwrite: bool, report: bool) -> Path:
-    check_destination(folder, overwrite)
-    exists = folder.exists()
-    with staging(folder if exists else folder.parent) as scratch:
-        new = scratch / "new"
-        _write(result, new, report)
-        if not exists:
-            new.rename(folder)
-            return folder
-        # Other files in the folder are the user's, and stay. Another process may have saved here meanwhile.
-        check_destination(folder, overwrite)
-        was_a_run = (folder / SUMMARY).exists()
-        for name in ENTRIES:
-            if (folder / name).exists() and (was_a_run or (new / name).exists()):
-                (folder / name).rename(scratch / name)
-        for name in reversed(ENTRIES):
-            if (new / name).exists():
-                (new / name).rename(folder / name)
-    return folder
+def run_output(
+    folder: Path, *, overwrite: bool, report: bool, scenario: bool, inputs: Collection[Path], fresh: bool = False
+) -> AbstractContextManager[OutputFolder]:
+    """Claim a folder for a run, which may come with a report and a scenario."""
+    place = folder.resolve()
+    if _RUN_OF_A_SWEEP.fullmatch(place.name) and held_kind(place.parent.parent) == SWEEP:
+        raise InputError(f"{folder} belongs to the sweep in {place.parent.parent}. Choose another folder for the run.")
+    names = [*RUN_DATA, *[SCENARIO] * scenario, *[REPORT] * report]
+    return output_folder(folder, RUN, names, overwrite=overwrite, inputs=inputs, fresh=fresh)
 
 
-def load_result(folder: Path) -> Result:
+def save_run(run: RunData, output: OutputFolder) -> None:
+    files = table_files(run.tables)
+
+    def write(folder: Path) -> None:
+        _write_parquet(run.scores, folder / SCORES)
+        _write_parquet(run.measurements, folder / MEASUREMENTS)
+        (folder / TABLES).mkdir()
+        for name, table in run.tables.items():
+            try:
+                _write_parquet(table, folder / TABLES / files[name])
+            except (ArrowException, ValueError) as error:
+                # A monitor's table may hold any objects, and must not cost the whole run.
+                logger.warning("The table %r is saved as text: %s", name, error)
+                _write_parquet(_as_text(table), folder / TABLES / files[name])
+        texts = {TRUTH: csv_text(run.truth), DETECTIONS: csv_text(run.detections), SCENARIO: run.scenario}
+        for name, text in texts.items():
+            if text is not None:
+                (folder / name).write_text(text, encoding="utf-8", newline="\n")
+
+    output.save(run.summary | {"tables": files}, write)
+
+
+def load_run(folder: Path) -> RunData:
     summary = read_summary(folder)
     try:
-        tables = {name: pd.read_parquet(table_path(folder, name)) for name in summary.pop("tables")}
+        tables = {name: pd.read_parquet(folder / path) for name, path in saved_tables(summary).items()}
+        has_scenario = SCENARIO in summary.get("files", [SCENARIO]) and (folder / SCENARIO).exists()
         detections = read_own_csv(folder / DETECTIONS, DETECTION_COLUMNS)
         if "time" in detections and tables["time"]["time"].dtype.kind == "M":
             zone = tables["time"]["time"].dt.tz
             times = pd.to_datetime(detections["time"], format="ISO8601", utc=zone is not None)
             detections["time"] = times.dt.tz_convert(zone) if zone else times
-        return Result(
+        return RunData(
             detections=detections,
             truth=read_own_csv(folder / TRUTH, TRUTH_COLUMNS),
             scores=pd.read_parquet(folder / SCORES),
             measurements=pd.read_parquet(folder / MEASUREMENTS),
-            summary=summary,
+            summary={key: value for key, value in summary.items() if key not in ("kind", "files", "tables")},
             tables=tables,
-            scenario=(folder / SCENARIO).read_text("utf-8") if (folder / SCENARIO).exists() else None,
+            scenario=(folder / SCENARIO).read_text("utf-8") if has_scenario else None,
         )
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise _damaged(folder, error) from None
 
 
 def read_saved_table(folder: Path, name: str) -> pd.DataFrame:
+    summary = read_summary(folder)
     try:
-        return pd.read_parquet(table_path(folder, name))
-    except (OSError, ValueError) as error:
+        return pd.read_parquet(folder / saved_tables(summary)[name])
+    except (OSError, ValueError, KeyError, TypeError) as error:
         raise _damaged(folder, error) from None
 
 
@@ -100,45 +125,22 @@ def read_summary(folder: Path) -> dict[str, Any]:
         summary = json.loads((folder / SUMMARY).read_bytes())
         written = int(summary["format"])
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{folder / SUMMARY} is no summary of a run: {error}. Run it again.") from None
+        raise InputError(f"{folder / SUMMARY} is no summary of a run: {error}. Run it again elsewhere.") from None
     check_format(folder, written)
     return summary
 
 
-def check_format(folder: Path, written: int) -> None:
-    if written > FORMAT:
-        raise InputError(f"{folder} has format {written}, and this release reads up to {FORMAT}. Upgrade gridsentry.")
-
-
 def _damaged(folder: Path, error: Exception) -> InputError:
-    return InputError(f"The run in {folder} is damaged: {error}. Run it again.")
+    return InputError(f"The run in {folder} is damaged: {error}. Delete it, and run it again.")
 
 
-def _write(result: Result, folder: Path, report: bool) -> None:
-    (folder / TABLES).mkdir(parents=True)
-    texts = {
-        TRUTH: csv_text(result.truth),
-        DETECTIONS: csv_text(result.detections),
-        SCENARIO: result.scenario,
-        SUMMARY: json.dumps(result.summary | {"tables": list(result.tables)}, indent=2, ensure_ascii=False) + "\n",
-    }
-    if report:
-        from gridsentry.report import report_html
-
-        texts[REPORT] = report_html(result)
-    frames = {table_path(folder, name): table for name, table in result.tables.items()}
-    for path, table in {
-        folder / SCORES: result.scores,
-        folder / MEASUREMENTS: result.measurements,
-        **frames,
-    }.items():
-        # Noisy floats never repeat, so a dictionary would only cost time and space.
-        table.to_parquet(path, use_dictionary=False, write_statistics=False)
-    for name, text in texts.items():
-        if text is not None:
-            (folder / name).write_text(text, encoding="utf-8", newline="\n")
+def _write_parquet(table: pd.DataFrame, path: Path) -> None:
+    # Noisy floats never repeat, so a dictionary would only cost time and space.
+    table.to_parquet(path, use_dictionary=False, write_statistics=False)
 
 
-def table_path(folder: Path, name: str) -> Path:
-    # Table names hold users' monitor names, which must not act as paths.
-    return folder / TABLES / f"{quote(name, safe='')}.parquet"
+def _as_text(table: pd.DataFrame) -> pd.DataFrame:
+    names = table.columns.map(str)
+    if names.has_duplicates:
+        names = pd.Index([f"{name}.{number}" for number, name in enumerate(names)])
+    return pd.DataFrame(table.map(str, na_action="ignore").to_numpy(), table.index.map(str), names)

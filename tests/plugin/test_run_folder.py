@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from toys import ZScore
+from toys import ZScore, watch
 
 from gridsentry import Finding, InputError, Result, Sentry
 
@@ -53,8 +53,7 @@ def test_a_saved_result_loads_whole_and_its_text_stays_text(tmp_path, zone):
 def test_a_run_is_replaced_only_when_asked_and_other_files_stay(tmp_path):
     result = a_result()
     (tmp_path / "notes.txt").write_text("mine")
-    result.save(tmp_path, report=False)
-    (tmp_path / "report.html").write_text("of the old run")
+    result.save(tmp_path)
     with pytest.raises(InputError, match="already holds a run"):
         result.save(tmp_path, report=False)
     result.save(tmp_path, overwrite=True, report=False)
@@ -98,6 +97,37 @@ def test_a_folder_that_is_not_a_whole_run_is_refused(tmp_path):
     (tmp_path / "summary.json").unlink()
     with pytest.raises(InputError, match="no finished run"):
         Result.load(tmp_path)
+
+
+def test_any_names_of_monitors_give_files_that_suit_every_system(tmp_path):
+    names = ["变" * 29, "变" * 300 + "1", "变" * 300 + "2", "x" * 300, "Grid", "grid", "GRID", "con", "é", "e\u0301"]
+    result = watch({name: Blaming() for name in names}, np.zeros((10, 1)), baseline_steps=10).result()
+    for number, name in enumerate(names):
+        result.tables[f"{name}.own"]["x"] = number
+    loaded = Result.load(result.save(tmp_path, report=False))
+    assert [loaded.tables[f"{name}.own"]["x"].item() for name in names] == list(range(len(names)))
+    files = {path.name.lower() for path in (tmp_path / "tables").iterdir()}
+    assert len(files) == len(names)
+    assert all(name.isascii() and len(name) < 80 and not name.startswith("con.") for name in files)
+
+
+def test_a_table_that_parquet_cannot_hold_is_saved_as_text(tmp_path):
+    result = a_result()
+    result.tables |= {"mixed": pd.DataFrame({"x": [1, "a", None]}), "twice": pd.DataFrame([[1, 2]], columns=["x", "x"])}
+    tables = Result.load(result.save(tmp_path, report=False)).tables
+    assert tables["mixed"]["x"].tolist() == ["1", "a", None]
+    assert tables["twice"].to_numpy().tolist() == [["1", "2"]]
+
+
+@pytest.mark.parametrize("failure", [RuntimeError, KeyboardInterrupt])
+def test_the_data_are_saved_before_the_report(tmp_path, monkeypatch, failure):
+    def fail(result):
+        raise failure
+
+    monkeypatch.setattr("gridsentry.report.report_html", fail)
+    with pytest.raises(failure):
+        a_result().save(tmp_path / "run")
+    assert Result.load(tmp_path / "run").summary["steps"] == 200
 
 
 def test_mixed_labels_and_an_infinite_parameter_are_saved(tmp_path):
