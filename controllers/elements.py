@@ -6,6 +6,7 @@ from pandapower.auxiliary import pandapowerNet
 from gridsentry.base.arguments import whole_number
 from gridsentry.base.errors import InputError, unknown
 
+_BUS_COLUMNS = ("bus", "from_bus", "to_bus", "hv_bus", "mv_bus", "lv_bus")
 # These tables' elements stand at one bus, which their channels blame.
 BUS_ELEMENTS = (
     "load",
@@ -48,9 +49,9 @@ def find_bus(net: pandapowerNet, bus: int | None, bus_name: str | int | None) ->
 
 
 def terminals(net: pandapowerNet, element: str) -> list[int]:
-    """The buses at which a bus, a line or a unit such as "gen.3" stands."""
+    """The buses at which a bus, a branch or a unit such as "gen.3" stands."""
     table, _, index = element.partition(".")
-    columns = ("from_bus", "to_bus") if table == "line" else ("bus",)
+    columns = [column for column in _BUS_COLUMNS if column in net[table]]
     return [int(index)] if table == "bus" else [net[table].at[int(index), column] for column in columns]
 
 

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from gridsentry.base.arguments import MAX_WHOLE
 from gridsentry.base.errors import InputError
-from gridsentry.base.limits import MAX_EVENTS, MAX_MODEL_ERROR, MAX_MONITORS, MAX_STEPS, check_limit
+from gridsentry.base.limits import MAX_EVENTS, MAX_MODEL_ERROR, MAX_MONITORS, MAX_STEPS, MAX_TOGETHER, check_limit
 from gridsentry.cases.scenario.sections import Section, construct
 from gridsentry.cases.tables.options import TableOptions
 from gridsentry.monitors.kinds import DEFAULT_KIND
@@ -19,6 +19,7 @@ from gridsentry.settings import MIN_BASELINE_STEPS, default_baseline_steps
 Count = Annotated[int, Field(ge=1, le=MAX_WHOLE)]
 Offset = Annotated[int, Field(ge=0, le=MAX_WHOLE)]
 Positive = Annotated[float, Field(gt=0)]
+Together = Annotated[int, Field(ge=1, le=MAX_TOGETHER)]
 Size = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 # A number of steps, or the lowest and the highest of a random one.
@@ -124,7 +125,16 @@ class Campaign(Section):
     start: Offset | None = None
     duration_steps: Steps = 30
     gap_steps: Steps = 40
+    together: Together | Annotated[list[Together], Field(min_length=2, max_length=2)] | None = None
+    stagger_steps: Offset | Annotated[list[Offset], Field(min_length=2, max_length=2)] | None = None
+    neighbours: bool | None = None
     events: Annotated[list[dict[str, Any]], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _check_rounds(self) -> Self:
+        if self.together is None and (self.stagger_steps or self.neighbours):
+            raise InputError("`stagger_steps` and `neighbours` are for events that come `together`. Set that to 2.")
+        return self
 
 
 class Monitoring(Section):
