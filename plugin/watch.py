@@ -41,6 +41,7 @@ class Watch:
         self._verdicts = StepLog((3,), keep_steps)
         self._series: dict[str, StepLog] = {}
         self._final_logs: Logs | None = None
+        self._fitted = False
         self._learn = getattr(monitor, "learn", None)
         self._own_series = getattr(monitor, "series", None)
         if hasattr(monitor, "prepare"):
@@ -53,6 +54,7 @@ class Watch:
 
     def fit(self, baseline: Floats, steps: pd.Index) -> None:
         self._guarded("on the baseline", self._fit, baseline, steps)
+        self._fitted = True
 
     def update(self, row: int, step: int, readings: Floats, observed: bool) -> Sequence[Episode]:
         """Score a step and return the episodes that it opens. A step that was not `observed` gets no verdict."""
@@ -78,7 +80,7 @@ class Watch:
                 names = labels[name] if name in labels else map(str, range(values.shape[1]))
                 tables[name] = pd.DataFrame(values, steps, list(names), copy=False)
         scores = pd.DataFrame(columns, steps)
-        if hasattr(self.monitor, "tables") and rows.stop >= self._context.baseline_steps:
+        if hasattr(self.monitor, "tables") and self._fitted:
             # A copy, because the monitor may go on writing in what it returns.
             tables |= deepcopy(self._guarded("in its tables", self.monitor.tables, scores) or {})
         facts = {

@@ -3,6 +3,7 @@
 import logging
 import signal
 import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -42,8 +43,10 @@ class _Launcher(click.Group):
 
 class _StandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time, because a progress bar redirects it while it shows.
-        click.echo(self.format(record), sys.stderr)
+        # A terminal or pipe that has been closed must not stop the work, or its saving.
+        with suppress(OSError):
+            # Looked up each time, because a progress bar redirects it while it shows.
+            click.echo(self.format(record), sys.stderr)
 
 
 @click.group(cls=_Launcher, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

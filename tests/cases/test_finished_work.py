@@ -83,6 +83,22 @@ def test_sigterm_keeps_the_steps_so_far(waiting):
     assert Result.load("out").summary["complete"] is False
 
 
+def test_a_closed_terminal_keeps_them_too_though_nothing_can_be_logged():
+    pty = pytest.importorskip("pty")
+    terminal, its_end = pty.openpty()
+    action = "print(flush=True); time.sleep(600)"
+    Path("acting.py").write_text(PLUGIN.replace("return {}", "return 1 / 0"))
+    # The tests may themselves be run under nohup.
+    script = "import signal; signal.signal(1, signal.SIG_DFL); from gridsentry.cases.launcher import main; main()"
+    command = [sys.executable, "-c", script, *REPLAY, *acting(action, 40)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=its_end) as process:
+        process.stdout.readline()
+        os.close(terminal)
+        os.close(its_end)
+        process.send_signal(signal.SIGHUP)
+    assert Result.load("out").summary["steps"] == 41
+
+
 def test_a_second_run_is_refused_before_its_first_step_and_a_claim_dies_with_its_process(waiting, command):
     process = waiting(*REPLAY, at=40)
     for second in ((*REPLAY, *acting("open('stepped', 'w')", 30), "--overwrite"), (*SWEEP, "--out", "out")):

@@ -101,6 +101,17 @@ def test_a_copy_goes_on_with_monitors_of_its_own(clone):
     sentry.update(160, rows[0])
 
 
+def test_a_monitor_whose_fit_was_interrupted_is_not_asked_for_its_tables():
+    class Slow(Tabled):
+        def fit(self, baseline):
+            raise KeyboardInterrupt
+
+    sentry = Sentry([Slow()], map(str, range(8)), baseline_steps=100)
+    with pytest.raises(KeyboardInterrupt):
+        feed(sentry, stream(1))
+    assert "z.count" not in sentry.result().tables
+
+
 def test_a_monitor_does_not_keep_its_sentry_alive():
     monitor = ZScore()
     sentry = weakref.ref(Sentry([monitor], ["a"]))
