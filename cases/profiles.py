@@ -22,12 +22,13 @@ logger = logging.getLogger(__name__)
 SIMBENCH = "simbench"
 DEFAULT_STEP_SECONDS, SIMBENCH_STEP_SECONDS = 300.0, 900.0
 _CURVE_KEYS = ("swing", "period_steps", "start", "slope", "levels", "dwell_steps")
+# Each cell, the suffix of its curves' names, and the tables that hold them. Tables share names for different curves.
 _SIMBENCH_CELLS = (
-    ("load", "p_mw", "_pload"),
-    ("load", "q_mvar", "_qload"),
-    ("sgen", "p_mw", ""),
-    ("gen", "p_mw", ""),
-    ("storage", "p_mw", ""),
+    ("load", "p_mw", "_pload", ("load",)),
+    ("load", "q_mvar", "_qload", ("load",)),
+    ("sgen", "p_mw", "", ("powerplants", "renewables")),
+    ("gen", "p_mw", "", ("powerplants", "renewables")),
+    ("storage", "p_mw", "", ("storage",)),
 )
 
 
@@ -100,16 +101,16 @@ def _simbench_profiles(
     if not net.get("profiles"):
         raise InputError(f"Only SimBench's grids have their own profiles. Choose from: {', '.join(CURVES)}, or a file.")
     rows = _rows(len(net.profiles["load"]), first_row, steps)
-    values = pd.concat([table[rows] for table in net.profiles.values()], axis=1)
-    values = values.loc[:, ~values.columns.duplicated()].reset_index(drop=True)
-    targets = {
-        f"{table}.{index}.{column}": (f"{profile}{suffix}", rating)
-        for table, column, suffix in _SIMBENCH_CELLS
-        if "profile" in net[table]
-        for index, profile, rating in net[table][["profile", column]].itertuples()
-        if f"{profile}{suffix}" in values
-    }
-    return values, targets, pd.to_datetime(values.pop("time"), format="%d.%m.%Y %H:%M")
+    curves, targets = {}, {}
+    for table, column, suffix, sources in _SIMBENCH_CELLS:
+        offered = {name: source for source in reversed(sources) for name in net.profiles.get(source, ())}
+        for index, profile in net[table].get("profile", pd.Series()).dropna().items():
+            if (name := f"{profile}{suffix}") not in offered:
+                raise unknown(f"profile of {table}.{index}", name, [one for one in offered if one != "time"])
+            curves[f"{offered[name]}.{name}"] = net.profiles[offered[name]][name].to_numpy()[rows]
+            targets[f"{table}.{index}.{column}"] = (f"{offered[name]}.{name}", net[table].at[index, column])
+    time = pd.to_datetime(net.profiles["load"]["time"][rows], format="%d.%m.%Y %H:%M").reset_index(drop=True)
+    return pd.DataFrame(curves, time.index), targets, time
 
 
 def _users_profiles(scenario: Scenario, path: str) -> tuple[pd.DataFrame, pd.Series | None, float]:
