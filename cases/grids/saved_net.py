@@ -8,6 +8,8 @@ import json
 import logging
 import re
 import sys
+from contextlib import suppress
+from copy import deepcopy
 from enum import Enum
 from functools import partial
 from pathlib import Path
@@ -15,12 +17,13 @@ from typing import Any
 
 import pandapower.control
 import pandapower.timeseries
-from pandapower import pandapowerNet
+from pandapower import LoadflowNotConverged, pandapowerNet, runpp
 from pandapower.convert_format import convert_format
 from pandapower.io_utils import FromSerializableRegistry, JSONSerializableClass, pp_hook
 
 import gridsentry.controllers
 from gridsentry.base.errors import InputError
+from gridsentry.cases.grids.saved_controllers import check_targets
 
 logger = logging.getLogger(__name__)
 
@@ -51,11 +54,25 @@ def read_saved_net(path: Path) -> pandapowerNet:
             if net.pop(table, None) is not None:
                 logger.info("The %s table of %s is left out.", table, path)
         convert_format(net)
+        check_targets(net)
     except InputError as error:
         raise InputError(f"Cannot read the grid {path}. {error}") from error
     except Exception as error:  # A damaged file can make pandapower's decoder raise anything.
         raise InputError(f"Cannot read the grid {path}: {error}. Save it again with pandapower.to_json.") from error
+    _check_solvable(net, path)
     return net
+
+
+def _check_solvable(net: pandapowerNet, path: Path) -> None:
+    """Let pandapower find what is broken, such as a line to no bus. A profile may yet mend a divergence."""
+    try:
+        with suppress(LoadflowNotConverged):
+            runpp(deepcopy(net), numba=False, max_iteration=1)
+    except Exception as error:
+        raise InputError(
+            f"pandapower cannot solve the grid {path}: {type(error).__name__}: {error}. "
+            "pandapower.diagnostic can show what to mend."
+        ) from error
 
 
 def _decode(text: str) -> Any:
@@ -112,4 +129,6 @@ def _build(known: Any, saved: Any) -> Any:
         return known(saved)
     attributes = _decode(saved) if isinstance(saved, str) else saved
     attributes.pop("net", None)
+    if methods := [name for name in attributes if callable(getattr(known, name, None))]:
+        raise InputError(f"It replaces the method {methods[0]} of a {known.__name__}. Remove that object from the net.")
     return known.from_dict(attributes)

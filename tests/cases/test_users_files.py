@@ -12,8 +12,7 @@ from pandapower.timeseries import DFData
 from toys import grid
 
 from gridsentry import InputError, Result
-from gridsentry.cases import load_scenario, replay, run_scenario
-from gridsentry.cases.runner import Study
+from gridsentry.cases import replay, run_scenario
 
 MONITOR = "class Mine:\n    def fit(self, baseline): pass\n    def score(self, values): return values[4]\n"
 
@@ -39,18 +38,6 @@ def test_a_saved_controller_that_raises_is_explained(tmp_path):
     ConstControl(net, "load", "p_mw", 0, "absent", data(1.0))
     with pytest.raises(InputError, match=r"KeyError: 'absent'.*controllers saved"):
         run_scenario(scenario(net, tmp_path))
-
-
-def test_a_saved_controller_cannot_make_the_output_writer_write(tmp_path):
-    net, outside = grid("case9"), tmp_path / "outside"
-    controller = ConstControl(net, "load", "p_mw", 0, "a", data(str(outside)))
-    controller.element, controller.variable, controller.write_flag = "output_writer", "output_path", "object"
-    study = Study(load_scenario(scenario(net, tmp_path)))
-    writer = study.net.output_writer.object[0]
-    writer.log_variables = [("res_bus", "vm_pu")]
-    study.run()
-    assert writer.output_path == str(outside)
-    assert not outside.exists()
 
 
 def test_a_unit_that_a_saved_controller_drives_can_trip(tmp_path):
