@@ -21,6 +21,7 @@ from gridsentry.cases.scenario.net import (
     add_redispatch,
     add_tap_controller,
     drop_observers,
+    power_flow_options,
     set_base_load,
 )
 from gridsentry.cases.scenario.schema import Scenario
@@ -88,9 +89,8 @@ class Study:
         return self.observer.steps_seen
 
     def run(self) -> None:
-        settings = self.scenario.power_flow
-        solver = fast_power_flow if settings.fast else pp.runpp
-        options = settings.model_dump(exclude_none=True, exclude={"fast"})
+        solver = fast_power_flow if self.scenario.power_flow.fast else pp.runpp
+        options = power_flow_options(self.net, self.scenario)
         try:
             simulate(self.net, range(self.scenario.steps), run=_explaining_failures(solver), **options)
         except Exception as error:

@@ -6,8 +6,6 @@ import inspect
 import random
 import re
 from collections.abc import Callable
-from contextlib import suppress
-from copy import deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -56,23 +54,7 @@ def _load_file(path: Path) -> pandapowerNet:
             f"Cannot read the grid {path}: a grid file is pandapower's .json, or MATPOWER's .m or .mat. "
             "Load it in pandapower, a workbook with pandapower.from_excel, and save the net with pandapower.to_json."
         )
-    net = readers[path.suffix.lower()](path)
-    _check_solvable(net, path)
-    return net
-
-
-def _check_solvable(net: pandapowerNet, path: Path) -> None:
-    """Let pandapower find what is broken, such as a line to no bus. A profile may yet mend a divergence."""
-    from pandapower import LoadflowNotConverged, runpp
-
-    try:
-        with suppress(LoadflowNotConverged):
-            runpp(deepcopy(net), numba=False, max_iteration=1)
-    except Exception as error:
-        raise InputError(
-            f"pandapower cannot solve the grid {path}: {type(error).__name__}: {error}. "
-            "pandapower.diagnostic can show what to mend."
-        ) from error
+    return readers[path.suffix.lower()](path)
 
 
 def _build_named(name: str) -> pandapowerNet:

@@ -14,19 +14,25 @@ from gridsentry.controllers.elements import find_bus, find_element
 from gridsentry.controllers.observer import Observer
 from gridsentry.controllers.redispatch import SWAP_STEPS, Redispatch
 
-
-class _NoFiles(OutputWriter):
-    """A saved controller can set any attribute of the net's writer, its folder included."""
-
-    def dump_to_file(self, net: pandapowerNet, append: bool = False, recycle_options: Any = None) -> None:
-        pass
+_START = ("init_vm_pu", "init_va_degree")
 
 
 def drop_observers(net: pandapowerNet) -> None:
     """A saved net keeps its other controllers, but the scenario says what is metered and logged."""
     net.controller = net.controller.loc[[not isinstance(one, Observer) for one in net.controller["object"]]].copy()
     net.pop("output_writer", None)
-    _NoFiles(net, log_variables=[])
+    OutputWriter(net, log_variables=[])
+
+
+def power_flow_options(net: pandapowerNet, scenario: Scenario) -> dict[str, Any]:
+    """The keywords for `runpp`, which takes no `init` beside start voltages that the grid brings."""
+    options = scenario.power_flow.model_dump(exclude_none=True, exclude={"fast"})
+    if any(net.user_pf_options.get(name) is not None for name in _START):
+        if options.get("init") in ("flat", "dc"):
+            return options | dict.fromkeys(_START)
+        # The first step has no results to start from.
+        options.pop("init", None)
+    return options
 
 
 def set_base_load(net: pandapowerNet, load: BaseLoad) -> None:

@@ -46,8 +46,6 @@ def reasons_to_hand_back(net: pandapowerNet, options: Mapping[str, Any], inputs:
         yield f"the algorithm is {used['algorithm']!r}, not 'nr'"
     if used["max_iteration"] < DEFAULT_ITERATIONS:
         yield f"max_iteration is below {DEFAULT_ITERATIONS}"
-    if np.ndim(used["init_vm_pu"]) or np.ndim(used["init_va_degree"]):
-        yield "start voltages are given bus by bus"
     if used["enforce_q_lims"] == 2:
         yield "enforcing reactive power limits one at a time is not modelled"
     if used["enforce_q_lims"] and "q_capability_characteristic" in inputs.live:

@@ -1,12 +1,13 @@
 """Everything in a net that a power flow depends on, sorted by what a change costs."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import astuple, dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from pandapower import pandapowerNet, runpp
 from pandapower.results import get_relevant_elements
@@ -105,7 +106,8 @@ class Inputs:
 
     def read(self, net: pandapowerNet, options: Mapping[str, Any]) -> None:
         settings = [option for option in options.items() if option[0] in _OPTIONS]
-        structure = [repr((settings, net.get("user_pf_options"))), net["sn_mva"], net["f_hz"]]
+        stored = (net.get("user_pf_options") or {}).items()
+        structure = [_comparable(settings), _comparable(stored), net["sn_mva"], net["f_hz"]]
         parameters, live, status = {}, {}, []
         for name in _WATCHED:
             frame = net.get(name)
@@ -122,6 +124,14 @@ class Inputs:
         self.logs_internals = _logs_internals(net)
         structure.append(self.logs_internals)
         self.structure, self.parameters, self.live, self.status = structure, parameters, live, status
+
+
+def _comparable(options: Iterable[tuple[str, Any]]) -> list[object]:
+    """Start voltages may be given bus by bus, and the `repr` of a long array leaves most of it out."""
+    return [
+        (name, np.asarray(value).tobytes() if isinstance(value, np.ndarray | pd.Series) else repr(value))
+        for name, value in options
+    ]
 
 
 def _logs_internals(net: pandapowerNet) -> bool:

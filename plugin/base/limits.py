@@ -14,6 +14,9 @@ MAX_MONITORS = 100
 MAX_RUNS = 1_000_000
 MAX_SCENARIO_BYTES = 16 * 2**20
 MAX_FILE_BYTES = 4 * 2**30
+# In one matrix of a MATPOWER case, and in all the arithmetic of its file.
+MAX_CASE_NUMBERS = 20_000_000
+MAX_CASE_ARITHMETIC = 200_000_000
 # The relative error of a grid model's impedances. Past this a model says nothing.
 MAX_MODEL_ERROR = 0.5
 

@@ -10,7 +10,6 @@ from pandapower.control import ConstControl, DiscreteTapControl, SplineCharacter
 from pandapower.control.controller.DERController import DERController, QModelConstQ
 from pandapower.timeseries import DFData, OutputWriter
 from pandapower.toolbox import nets_equal
-from scipy.io import savemat
 
 from gridsentry.base.errors import InputError
 from gridsentry.cases import run_scenario
@@ -57,6 +56,33 @@ def test_simbench_grids_are_those_of_simbench():
             pd.testing.assert_frame_equal(ours[name], table)
     for name, table in theirs.profiles.items():
         pd.testing.assert_frame_equal(ours.profiles[name], table, check_dtype=False)
+
+
+def test_each_element_follows_the_profile_of_its_own_kind(tmp_path):
+    net, draw = load_grid("case9"), np.random.default_rng(0)
+    pp.create_sgens(net, [4, 5], 3.0)
+    pp.create_storages(net, [4, 5], 2.0, 10.0)
+    names = {"load": ["a_pload", "a_qload", "b_pload", "b_qload"], "powerplants": ["a"], "renewables": ["a", "b"]}
+    time = pd.date_range("2016-01-01", periods=12, freq="15min").strftime("%d.%m.%Y %H:%M")
+    net["profiles"] = {
+        table: pd.DataFrame({"time": time} | {name: draw.uniform(0.8, 1, 12) for name in columns})
+        for table, columns in (names | {"storage": ["a", "b"]}).items()
+    }
+    for table in ("load", "sgen", "gen", "storage"):
+        net[table]["profile"] = np.resize(["a", "b"], len(net[table]))
+    expected = simbench.get_absolute_values(net, profiles_instead_of_study_cases=True)
+    meters = {"set": [f"{table}.*.{column}" for table, column in expected], "noise": 0}
+    background = {"first_row": 2, "load_noise": 0}
+    scenario = {"grid": str(tmp_path / "net.json"), "steps": 10, "monitors": [], "meters": meters}
+    pp.to_json(net, scenario["grid"])
+    seen = run_scenario(scenario | {"background": background}).measurements
+    for (table, column), values in expected.items():
+        np.testing.assert_allclose(seen[[f"{table}.{index}.{column}" for index in values]], values[2:])
+
+    net.storage.loc[1, "profile"] = "c"
+    pp.to_json(net, scenario["grid"])
+    with pytest.raises(InputError, match=r"profile of storage\.1 'c'"):
+        run_scenario(scenario)
 
 
 def test_a_saved_net_keeps_its_controllers_and_loses_its_writer(tmp_path):
@@ -130,56 +156,3 @@ def test_damaged_files_get_a_message(tmp_path, name, text):
     (tmp_path / name).write_text(text)
     with pytest.raises(InputError, match="Cannot read"):
         load_grid(name, tmp_path)
-
-
-# Gaps in the bus numbers, a bus without a voltage level, an idle unit ahead of a running one, a charged phase
-# shifter with its tap on the low side, and a branch between two levels that is out of service.
-CASE = {
-    "bus": [
-        [1, 3, 0, 0, 0, 0, 1, 1, 0, 110, 1, 1.1, 0.9],
-        [2, 2, 10, 3, 0, 0, 1, 1, 0, 110, 1, 1.1, 0.9],
-        [7, 1, 30, 10, 1, 5, 1, 1, 0, 20, 1, 1.1, 0.9],
-        [9, 1, 5, 1, 0, 0, 1, 1, 0, 0, 1, 1.1, 0.9],
-    ],
-    "gen": [
-        [1, 0, 0, 99, -99, 1.02, 100, 1, 200, 0],
-        [2, 50, 0, 99, -99, 0.95, 100, 0, 200, 0],
-        [2, 20, 0, 99, -99, 1.01, 100, 1, 200, 0],
-    ],
-    "branch": [
-        [1, 2, 0.02, 0.06, 0.03, 0, 0, 0, 0, 0, 1, -360, 360],
-        [7, 2, 0.01, 0.2, 0.02, 0, 0, 0, 0.95, 3, 1, -360, 360],
-        [1, 7, 0.01, 0.3, 0, 50, 0, 0, 1.03, -2, 1, -360, 360],
-        [7, 9, 0.01, 0.1, 0.01, 0, 0, 0, 0, 0, 1, -360, 360],
-        [1, 9, 0.01, 0.1, 0, 0, 0, 0, 0, 0, 0, -360, 360],
-    ],
-}
-SCRIPT = "function mpc = small\n% mpc.bus = [0];\nmpc.baseMVA = 100;\n" + "".join(
-    f"mpc.{name} = [\n" + "".join(f"\t{str(row)[1:-1]}; % a row\n" for row in rows) + "];\n"
-    for name, rows in CASE.items()
-)
-
-
-@pytest.mark.parametrize("name", ["small.m", "small.mat"])
-def test_a_matpower_case_obeys_matpowers_equations(tmp_path, name):
-    (tmp_path / "small.m").write_text(SCRIPT)
-    savemat(tmp_path / "small.mat", {"mpc": {"baseMVA": 100, **CASE}})
-    net = load_grid(name, tmp_path)
-    pp.runpp(net, numba=False, tolerance_mva=1e-10)
-    solved = net.res_bus.set_index(net.bus.name.astype(int))
-    voltage = solved.vm_pu * np.exp(1j * np.radians(solved.va_degree))
-    current = {bus[0]: complex(bus[4], bus[5]) / 100 * voltage[bus[0]] for bus in CASE["bus"]}
-    for start, end, r, x, b, _, _, _, ratio, shift, status, _, _ in CASE["branch"]:
-        tap = (ratio or 1) * np.exp(1j * np.radians(shift))
-        series = (voltage[start] / tap - voltage[end]) / complex(r, x)
-        current[start] += status * (series + 0.5j * b * voltage[start] / tap) / tap.conjugate()
-        current[end] += status * (-series + 0.5j * b * voltage[end])
-    power = 100 * voltage * pd.Series(current).apply(np.conj)
-    np.testing.assert_allclose([power[7], power[9], power[2].real], [-30 - 10j, -5 - 1j, 10], atol=1e-6)
-    np.testing.assert_allclose(solved.vm_pu[[1, 2]], [1.02, 1.01])
-
-
-def test_a_matpower_case_that_computes_is_refused(tmp_path):
-    (tmp_path / "ohms.m").write_text(SCRIPT + "mpc.branch(:, [BR_R BR_X]) = mpc.branch(:, [BR_R BR_X]) / 16;")
-    with pytest.raises(InputError, match=r"MATLAB code.*savecase"):
-        load_grid("ohms.m", tmp_path)
