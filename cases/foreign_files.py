@@ -65,6 +65,11 @@ FORMATS = (
     ),
     Format("a LabVIEW TDMS file", rb"TDSm.\x00", ".tdms", f"Load it with the npTDMS package, {_SAVE_TABLE}"),
     Format("an ASAM MDF file", rb"MDF {5}\d\.\d", ".mf4", f"Load it with the asammdf package, {_SAVE_TABLE}"),
+    Format("a Campbell Scientific binary table", rb'"TOB[123]",', "", "Convert it to TOA5 or CSV with CardConvert."),
+    Format("an openHistorian archive", None, ".d2", "Export its points as CSV from the openHistorian."),
+    Format("a PSCAD output file", None, ".psout", f"Load it with the mhi.psout package, {_SAVE_TABLE}"),
+    Format("an ATP or EMTP plot file", None, ".pl4", "Export its curves as CSV from PlotXY or GTPPLOT."),
+    Format("an Access database", rb"....Standard (Jet|ACE) DB", "", "Export the table of readings as CSV or Excel."),
     Format("a NumPy file", rb"\x93NUMPY", ".npy .npz", f"Load it with numpy.load, {_SAVE_TABLE}"),
     Format("a Feather (Arrow) file", rb"ARROW1\x00", ".feather", f"Load it with pandas.read_feather, {_SAVE_TABLE}"),
     Format(
@@ -148,6 +153,13 @@ FORMATS = (
         rb"\s*\{\s*\"_module\": \"pandapower",
         "",
         "It is read as a grid, from a file named .json.",
+        ".json",
+    ),
+    Format(
+        "a JSON document",
+        rb"\s*(\[\s*)?\{\s*\"[^\n\"]*\"\s*:",
+        "",
+        f"Load it with pandas.read_json (lines=True if each line is a record), {_SAVE_TABLE}",
         ".json",
     ),
     Format(

@@ -1,5 +1,6 @@
 """A map from a recording's tags to channels, with the scale and sign that bring each to its unit."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -18,7 +19,9 @@ from gridsentry.channels import parse_channel
 
 _TAG_NAMES = ("tag", "tag name", "column", "point", "signal", "name")
 _SCALE_NAMES = ("scale", "scaling", "factor", "multiplier")
-_SIGNS = {None: 1, "+": 1, "1": 1, "+1": 1, "-": -1, "-1": -1}
+_ONE = r"1([.,]0+)?"
+_SIGN = re.compile(rf"\+?({_ONE})?|(?P<minus>[-−–]({_ONE})?|{_ONE}-|\({_ONE}\))")
+_NOT_GIVEN = ("", "-", "--", "na", "n/a", "none", "null")
 
 
 class Mapped(NamedTuple):
@@ -86,15 +89,19 @@ def _numbers(cells: Cells, names: Collection[str], default: float, options: Tabl
     name = cells.find(names)
     if name is None:
         return np.full(len(cells.lines), default, dtype=float)
-    return np.nan_to_num(required_numbers(cells, name, options), nan=default)
+    numbers = required_numbers(cells, name, options)
+    for row, text in enumerate(text_of(cells.columns[name])):
+        # A formula that failed does not mean the default.
+        if np.isnan(numbers[row]) and (text or "").lower() not in _NOT_GIVEN:
+            raise cells.error(row, name, f"is not a number. Correct it, or empty the cell for {default}.")
+    return np.nan_to_num(numbers, nan=default)
 
 
 def _signs(cells: Cells) -> Floats:
     name = cells.find(["sign"])
     if name is None:
         return np.ones(len(cells.lines))
-    signs = [text and text.replace("−", "-").removesuffix(".0") for text in text_of(cells.columns[name])]
-    for row, sign in enumerate(signs):
-        if sign not in _SIGNS:
-            raise cells.error(row, name, "is not a sign. Write 1 or -1.")
-    return np.array([_SIGNS[sign] for sign in signs], dtype=float)
+    signs = [_SIGN.fullmatch(text or "") for text in text_of(cells.columns[name])]
+    if None in signs:
+        raise cells.error(signs.index(None), name, "is not a sign. Write 1 or -1.")
+    return np.array([-1 if sign and sign["minus"] else 1 for sign in signs], dtype=float)

@@ -22,6 +22,7 @@ from gridsentry.channels import is_status, parse_channel
 Column: TypeAlias = pa.ChunkedArray
 
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean|min(imum)?|max(imum)?|count):?", re.I)
+_NAME_OR_TIME = re.compile(r"^[^\W\d].*[._]\w|\d:\d\d|\d+([-/.])\d\d?\1\d")
 # Rows at the end of a table that are searched for totals.
 _SUMMARY_ROWS = 8
 _QUOTED_LENGTH = 60
@@ -181,5 +182,7 @@ def drop_rows_without_data(cells: Cells) -> None:
     totals = np.zeros(len(labels), dtype=bool)
     for row in range(len(labels) - 1, max(len(labels) - 1 - _SUMMARY_ROWS, 0), -1):
         if _SUMMARY.fullmatch(labels[row].as_py() or "") and labels.index(labels[row]).as_py() == row:
-            totals[row] = True
+            # A tag may be called `Total` too, but its row also has a time or a channel.
+            others = (str(column[row].as_py() or "") for column in cells.columns.values() if column is not labels)
+            totals[row] = not any(map(_NAME_OR_TIME.search, others))
     cells.drop_rows(totals, "holding totals")

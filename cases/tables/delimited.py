@@ -1,5 +1,6 @@
 """CSV and TSV files. The first lines give the layout, and Arrow parses the rest."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Collection
@@ -16,12 +17,15 @@ from gridsentry.cases.tables.layout import HEAD_ROWS, Row, find_layout, is_datum
 from gridsentry.cases.tables.numbers import GAP_WORDS, PROOFS
 from gridsentry.cases.tables.options import TableOptions
 from gridsentry.cases.tables.parser import Parser, check_width, split_fields
+from gridsentry.cases.tables.unfinished import is_unfinished
 
 # In order of preference: a comma may also be a decimal mark.
 _SEPARATORS = "\t;,|"
 # Lines are read for the layout until they hold this much, so that a wide file costs little more.
 _HEAD_CHARACTERS = 2**18
 _LEAST_HEAD_ROWS = 12
+# The last line is compared with at most so many before it.
+_TAIL_ROWS = 200
 _MAX_LINE = 100 * MAX_CHANNELS
 # Up to 15 digits before the mark: longer numbers are times that a float would round.
 _PLAIN_NUMBER = r"[-+]?\d{{1,15}}({mark}\d*)?([eE][-+]?\d+)?"
@@ -43,12 +47,15 @@ def read_delimited(path: Path, options: TableOptions, known_names: Collection[st
         check_width(path, number, row, len(layout.header))
 
     mark, numeric = (".", []) if known_names else _plain_number_columns(body, separator)
-    parser = Parser(path, options.encoding, separator, layout, names, max(map(len, lines)))
+    line_length = max(map(len, lines))
+    # Labels and maps are typed by hand, so their rows show no habit that the last one could break.
+    is_cut = not known_names and _ends_unfinished(path, options.encoding, separator, layout.skipped, line_length)
+    parser = Parser(path, options.encoding, separator, layout, names, line_length)
     try:
-        table = parser.parse(width, numeric, mark)
+        table = parser.parse(width, numeric, mark, is_cut)
     except pa.ArrowInvalid:
         # Further down, a cell is not a plain number.
-        table = parser.parse(width, [], mark)
+        table = parser.parse(width, [], mark, is_cut)
     columns = {
         name: trimmed(column) if is_text(column) else column for name, column in zip(names, table.columns, strict=True)
     }
@@ -77,6 +84,21 @@ def _head(path: Path, encoding: str) -> list[str]:
     if not any(map(str.strip, lines)):
         raise InputError(f"{path} is empty.")
     return _with_wrapped_cells_joined(lines)
+
+
+def _ends_unfinished(path: Path, encoding: str, separator: str, skipped: int, line_length: int) -> bool:
+    with path.open("rb") as file:
+        # The first bytes may be a byte-order mark, and no encoding has units of more than four.
+        first = file.read(4)
+        tail_bytes = min(_TAIL_ROWS * line_length, max(_HEAD_CHARACTERS, _LEAST_HEAD_ROWS * line_length))
+        start = max(file.seek(0, os.SEEK_END) - tail_bytes, 4) // 4 * 4
+        file.seek(start)
+        text = (first + file.read()).decode(encoding, errors="ignore")
+    if text.endswith(("\n", "\r")):
+        return False
+    lines = re.split(r"\r\n?|\n", text)[skipped if start == 4 else max(skipped, 1) :]
+    *earlier, last = [split_fields(line, separator) for line in lines] or [[]]
+    return is_unfinished(last, [row for row in earlier if any(map(is_datum, row))])
 
 
 def _with_wrapped_cells_joined(lines: list[str]) -> list[str]:

@@ -39,7 +39,8 @@ class Parser:
         self.block_size = min(max(2**23, 256 * line_length), 2**28)
         self.notes: list[str] = []
 
-    def parse(self, width: int, numeric: list[int], mark: str) -> pa.Table:
+    def parse(self, width: int, numeric: list[int], mark: str, is_cut: bool) -> pa.Table:
+        """Convert the `numeric` columns at once. Leave out the last line if it `is_cut` short."""
         types = dict.fromkeys(self.names, pa.string())
         types.update({self.names[position]: pa.float64() for position in numeric if position < width})
         uneven: dict[int, str] = {}
@@ -73,6 +74,11 @@ class Parser:
                 ),
                 convert,
             )
+        if is_cut:
+            last = self.layout.skipped + len(table) + len(uneven)
+            if uneven.pop(last, None) is None:
+                table = table[:-1]
+            self.notes[:] = [f"Line {last:,} is cut short, and was left out. If it is whole, give it a line end."]
         return self._insert(table, uneven) if uneven else table
 
     def _insert(self, table: pa.Table, uneven: dict[int, str]) -> pa.Table:

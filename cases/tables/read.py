@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from gridsentry.base.errors import InputError
 from gridsentry.cases.files import check_file
+from gridsentry.cases.foreign_files import refuse_foreign
 from gridsentry.cases.tables.cells import Cells, drop_rows_without_data
 from gridsentry.cases.tables.delimited import read_delimited
 from gridsentry.cases.tables.long import steps_of_long_table, tag_columns, widen
@@ -78,6 +79,7 @@ def read_cells(source: Source, options: TableOptions, known_names: Collection[st
 
 def _read_file(path: Path, options: TableOptions, known_names: Collection[str]) -> Cells:
     check_file(path, "file")
+    refuse_foreign(path)
     try:
         if path.suffix.lower() in _PARQUET:
             return read_parquet(path)

@@ -8,10 +8,11 @@ import pandas as pd
 import pyarrow as pa
 
 from gridsentry.base.arrays import Floats
+from gridsentry.base.errors import InputError
 from gridsentry.cases.tables.cells import Cells, plain, unnamed
 from gridsentry.cases.tables.numbers import required_numbers, to_numbers
 from gridsentry.cases.tables.options import TableOptions
-from gridsentry.cases.tables.times import dates_from_numbers, holds_times, to_times
+from gridsentry.cases.tables.times import DAY, dates_from_numbers, holds_times, to_times
 from gridsentry.channels import parse_channel
 
 _UNITS = {
@@ -35,6 +36,8 @@ _CALENDAR = ("year", "month", "day", "hour", "minute", "second", "millisecond")
 _COUNTER_NAME = re.compile(
     r"(time)?steps?|index|idx|row|sample|record|(row|sample|record)?(no|nr|number)\.?|#|id|n|seq|counter|frame"
 )
+# The day on which summer time ends.
+_MOST_HOURS = 25
 # Under any other name, fewer rows than this may rise by one by chance.
 _LEAST_COUNTED_ROWS = 10
 
@@ -49,19 +52,16 @@ def take_time(cells: Cells, options: TableOptions) -> pd.Series | None:
         # Rows without a time below the last with one are a footer, unless they have the look of data.
         footer = np.arange(len(time)) > np.max(np.flatnonzero(~missing), initial=-1)
         for row in np.flatnonzero(missing):
-            if not footer[row] or missing.all() or holds_times(cells.columns[names[0]][row : row + 1]):
-                raise cells.error(
-                    row,
-                    names[0],
-                    "is not a time like the others. Correct it, remove the row, or name another column with "
-                    "--set tables.time_column=NAME.",
-                )
+            if not footer[row] or missing.all() or any(holds_times(cells.columns[one][row : row + 1]) for one in names):
+                raise _unreadable(cells, row, names, options, alone=not missing.all())
         cells.drop_rows(footer, "below the last with a time")
         time = time[~footer]
     for name in names:
         cells.remove(name)
     if time.dtype.kind == "m":
         time = _seconds_across_midnight(time)
+    elif time.dtype.kind == "M" and not time.is_monotonic_increasing:
+        time = _with_midnight_ending_its_day(time)
     return time.rename(" + ".join(names))
 
 
@@ -97,6 +97,19 @@ def names_a_time(name: str) -> bool:
     return plain(name) in _CALENDAR or (
         named is not None and (len(named["word"]) > 2 or bool(named["word"] and named["unit"]))
     )
+
+
+def _unreadable(cells: Cells, row: int, names: list[str], options: TableOptions, *, alone: bool) -> InputError:
+    """Blame the column that is at fault, where the time stands in several."""
+    parts = {name: time_of(cells, name, options) for name in names}
+    unread = [name for name, part in parts.items() if part is None or pd.isna(part.iloc[row])]
+    problem = (
+        "is not a time like the others. Correct it, remove the row"
+        if alone
+        else "is no spelling of a time that is understood. Write times as 2024-03-13 14:05:00"
+    )
+    name = unread[0] if unread else names[-1]
+    return cells.error(row, name, f"{problem}, or name another column with --set tables.time_column=NAME.")
 
 
 def _find_time(cells: Cells, options: TableOptions) -> tuple[pd.Series | None, list[str]]:
@@ -149,11 +162,34 @@ def _with_second_column(cells: Cells, dated: list[str], options: TableOptions) -
             second = to_times(cells, name, options)
             if second.dtype.kind != first.dtype.kind:
                 return first + second, [dated[0], name]
-        hour = cells.find(["hour", "hour ending", "he", "hr"])
-        if whole_days and hour:
-            hours = pd.Series(required_numbers(cells, hour, options))
-            return first + pd.to_timedelta(hours.where(hours.between(0, 25)), unit="h"), [dated[0], hour]
+        if whole_days and (of_day := _numbered_time_of_day(cells, dated, options)):
+            return first + of_day[0], [dated[0], *of_day[1]]
     return first, dated[:1]
+
+
+def _numbered_time_of_day(cells: Cells, dated: list[str], options: TableOptions) -> tuple[pd.Series, list[str]] | None:
+    """Beside a column of days: columns of hours and minutes, 1315 for 13:15, or a spreadsheet's share of a day."""
+    hour = cells.find(["hour", "hour ending", "he", "hr", "stunde"])
+    name = hour or cells.find(["time", "zeit", "uhrzeit", "hhmm"])
+    if name is None or name in dated or (numbers := to_numbers(cells, name, options, required=bool(hour))) is None:
+        return None
+    names, highest = [name], np.nanmax(numbers, initial=0)
+    if not hour and highest <= 1:
+        seconds = (numbers * 86_400).round()
+    elif highest <= _MOST_HOURS:
+        seconds = numbers * 3600
+    elif highest <= 2400 and not (numbers % 100 >= 60).any():
+        seconds = numbers // 100 * 3600 + numbers % 100 * 60
+    elif hour:
+        seconds = np.where(numbers <= _MOST_HOURS, numbers * 3600, np.nan)
+    else:
+        return None
+    for part, length in (("minute", 60), ("second", 1)):
+        if hour and (found := cells.find([part])):
+            seconds = seconds + length * required_numbers(cells, found, options)
+            names.append(found)
+    within_day = (seconds >= 0) & (seconds <= 3600 * _MOST_HOURS)
+    return pd.Series(pd.to_timedelta(np.where(within_day, seconds, np.nan), unit="s")), names
 
 
 def _exact_numbers(cells: Cells, name: str, options: TableOptions) -> pd.Series | None:
@@ -167,4 +203,18 @@ def _exact_numbers(cells: Cells, name: str, options: TableOptions) -> pd.Series 
 
 
 def _seconds_across_midnight(time_of_day: pd.Series) -> pd.Series:
-    return pd.Series(np.unwrap(time_of_day.dt.total_seconds(), period=86_400))
+    seconds = time_of_day.dt.total_seconds()
+    return seconds if seconds.max() > 86_400 else pd.Series(np.unwrap(seconds, period=86_400))
+
+
+def _with_midnight_ending_its_day(time: pd.Series) -> pd.Series:
+    """Meters that stamp the end of a period write 23:45, then 00:00 under the same date, then the next day."""
+    wall = pd.DatetimeIndex(time).tz_localize(None).asi8
+    is_new = np.append(True, wall[1:] != wall[:-1])
+    moments = wall[is_new]
+    back = -np.diff(moments, prepend=moments[0])
+    ahead = np.diff(moments, append=moments[-1] + 2 * DAY)
+    ending = (moments % DAY == 0) & (back > DAY // 2) & (back < DAY) & (ahead > DAY)
+    if not ending.any() or np.mean((back > 0) & ~ending) > 0.1:
+        return time
+    return time.mask(ending[is_new.cumsum() - 1], time + pd.Timedelta(DAY))

@@ -20,31 +20,51 @@ EPOCH, MIXED_OFFSETS = "epoch", "mixed offsets"
 
 # No date and time has more characters.
 _LONGEST = 80
-_THREE_NUMBERS = re.compile(r"\D*(\d{1,4})([-/.]) ?(\d{1,2})\2 ?(\d{1,4})\D*")
-_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_THREE_NUMBERS = re.compile(r"\D*(\d{1,4})([-/. ]) ?(\d{1,2})\2 ?(\d{1,4})\D*")
+# How each month's name begins in English, German, Dutch, French, Spanish, Portuguese and Italian.
+_MONTHS = {
+    "Jan": "jan|jän|ene|gen",
+    "Feb": "feb|f[eé]v",
+    "Mar": "m[aä]r|mrz|mrt|maa",
+    "Apr": "apr|avr|abr",
+    "May": "ma[yig]|mei",
+    "Jun": "jun|juin|giu",
+    "Jul": "jul|juil|lug",
+    "Aug": "aug|ao[uû]|ago",
+    "Sep": "se[pt]",
+    "Oct": "o[cktu]t",
+    "Nov": "nov",
+    "Dec": "d[eé]c|dez|dic",
+}
+_MONTH = rf"(?i:(?:{'|'.join(_MONTHS.values())})[a-zçéû]{{0,7}})\.?"
+_DAY = r"\d\d?(?:st|nd|rd|th|\.)?"
 _DATE = (
-    r"\d\d?[-/.] ?\d\d?[-/.] ?(\d\d){1,2}|(19|2\d)\d\d[-/.]\d\d?[-/.]\d\d?"
-    rf"|\d\d?[ -]?{_MONTH},?[ -]?\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}}|\d{{4}}[ -]{_MONTH}[ -]\d\d?"
+    r"\d\d?[-/. ] ?\d\d?[-/. ] ?(?:\d\d){1,2}|(?:19|2\d)\d\d[-/. ]\d\d?[-/. ]\d\d?"
+    rf"|{_DAY}[ /-]?{_MONTH},?[ /-]?\d{{2,4}}|{_MONTH}[ -]{_DAY},?[ -]\d{{4}}|\d{{4}}[ /-]{_MONTH}[ /-]\d\d?"
 )
 _MOMENT = re.compile(
     rf"([A-Za-z]+,? )?({_DATE})\.?([ T_,:].*)?|(.*[ \d]T?)?\d:\d\d(\b.*|Z|[AP]M)?"
-    r"|\d{8}[T _]\d{4,6}Z?|(19|20)\d\d-[01]\d"
+    r"|\d\d?h\d\d|\d\d? ?[AP]M|\d{8}[T _]\d{2,6}Z?|(19|20)\d\d-[01]\d"
 )
 _CLOCK = re.compile(
-    r"T?(?P<hour>\d+):(?P<minute>[0-5]\d)(:(?P<second>[0-5]\d|60)([.,:](?P<fraction>\d+))?)?"
+    r"T?(?P<hour>\d{1,6}):(?P<minute>[0-5]\d)(:(?P<second>[0-5]\d|60)([.,:](?P<fraction>\d+))?)?"
     r" ?((?P<half>[AP])\.?M\.?)?"
     r" ?(?P<utc>Z|UTC|GMT)? ?((?P<sign>[-+])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?( ?\(?[A-Z/]{2,9}\)?)?",
     re.IGNORECASE,
 )
+_MANY_HOURS = re.compile(r"\d{3,6}:[\d:.,]+")
 # Spellings that are first turned into "date hh:mm...": a period by its start, and those with other signs or order.
 _RESPELLINGS = (
     (r"(:\d\d) - .*", r"\1"),
-    (r"^(\d+[-/.]\d+[-/.]\d+)[T _](\d\d?)[-.](\d\d)[-.](\d\d)", r"\1 \2:\3:\4"),
-    (r"^(\d+[-/.]\d+[-/.]\d+)[T _](\d\d?)[-.h](\d\d)$", r"\1 \2:\3"),
+    (rf"^({_DATE}),?[T _](\d\d?)[-. ](\d\d)[-. ](\d\d)", r"\1 \2:\3:\4"),
+    (rf"^({_DATE}),?[T _](\d\d?)[-. h](\d\d)( ?[AP]M| Uhr)?$", r"\1 \2:\3\4"),
+    (rf"^({_DATE}|\d{{8}}),?[T _](\d\d)(\d\d)(\d\d)", r"\1 \2:\3:\4"),
+    (rf"^({_DATE}|\d{{8}}),?[T _](\d\d)(\d\d)", r"\1 \2:\3"),
+    (rf"^({_DATE}|\d{{8}}),?[T _](\d\d?) ?h?( ?[A-Za-z]{{1,4}}|\+[\d:]+|-\d\d:\d\d)?$", r"\1 \2:00\3"),
+    (r"^(\d\d?)h(\d\d)$", r"\1:\2"),
+    (r"^(\d\d?) ?([AP]M)$", r"\1:00 \2"),
     (r"^(\d{4})年(\d+)月(\d+)日", r"\1-\2-\3"),
     (r"^(.*) (\d+:\d\d:\d\d)( [A-Z]+)? (\d{4})$", r"\1 \4 \2\3"),
-    (r"^(\d{8})[T _](\d\d)(\d\d)(\d\d)", r"\1 \2:\3:\4"),
-    (r"^(\d{8})[T _](\d\d)(\d\d)", r"\1 \2:\3"),
     (r"^(\d\d[A-Za-z]{3}\d+):", r"\1 "),
 )
 # Epoch seconds from 1980 to 2100, and the same years as a spreadsheet counts days.
@@ -78,8 +98,11 @@ def to_times(cells: Cells, name: str, options: TableOptions) -> pd.Series:
     (days, day_codes), (clocks, clock_codes) = _split(text)
     readings = [*map(_read_clock, clocks), (None, None)]
     of_day = pd.to_timedelta(pd.array([reading[0] for reading in readings], dtype="Int64"))
-    if not any(days):
-        return pd.Series(of_day[clock_codes])
+    has_day = np.array([*map(bool, days), False])[day_codes]
+    if not has_day.any() or np.count_nonzero(has_day) < np.count_nonzero(day_codes >= 0) / 2:
+        return pd.Series(of_day[clock_codes]).mask(has_day)
+    # 24:00 ends its day, but programs disagree on the day of 24:15.
+    of_day = of_day.where(of_day <= pd.Timedelta(DAY))
     dates = _read_days(cells, name, days, day_codes, options)
     times = pd.Series(dates[day_codes] + of_day[clock_codes])
     offsets = {offset for _, offset in readings if offset is not None}
@@ -136,6 +159,8 @@ def _split(text: Column) -> list[tuple[list[str], np.ndarray]]:
 
     The time of day starts two characters before the first colon.
     """
+    if any(_MANY_HOURS.fullmatch(end.as_py() or "") for end in (text[0], text[-1])):
+        return [([""], np.zeros(len(text), np.int8)), _distinct(text.cast(pa.binary()))]
     colons = pc.find_substring(text, ":")
     raw = text.cast(pa.binary())
     days, clocks = raw, None
@@ -172,7 +197,7 @@ def _read_clock(text: str) -> tuple[int | None, int | None]:
     offset = 0 if clock["utc"] else None
     if clock["sign"]:
         offset = int(clock["sign"] + "1") * (60 * int(clock["hours"]) + int(clock["minutes"] or 0))
-    if hour > 24 or abs(offset or 0) >= 24 * 60:
+    if abs(offset or 0) >= 24 * 60:
         return None, None
     return seconds * SECOND + int((clock["fraction"] or "").ljust(9, "0")[:9]), offset
 
@@ -206,6 +231,8 @@ def _read_day(text: str, order: str) -> datetime | None:
         if numbers := _THREE_NUMBERS.fullmatch(text):
             day = _from_three_numbers(numbers, order)
         elif re.fullmatch(rf".*({_MONTH}.*\d.*|\d.*{_MONTH}.*)|\d{{8}}|\d{{4}}-\d\d", text):
+            for english, names in _MONTHS.items():
+                text = re.sub(rf"(?i)(?<=\d)\W*(?:{names})[^\W\d]*\W*", f" {english} ", text)
             day = date_parser.parse(text, default=datetime(1, 1, 1), dayfirst=not text[:4].isdigit(), ignoretz=True)
         else:
             return None

@@ -2,7 +2,9 @@
 
 import zipfile
 from collections.abc import Collection, Sequence
+from datetime import date, timedelta
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,9 @@ from gridsentry.base.limits import MAX_FILE_BYTES, MAX_TABLE_ROWS, check_limit
 from gridsentry.cases.tables.cells import Cells, Column, check_size, column_names, trimmed
 from gridsentry.cases.tables.layout import HEAD_ROWS, find_layout
 from gridsentry.cases.tables.options import TableOptions
+
+# A spreadsheet counts days from here, so it gives 24:00 as 1 January 1900.
+_DAY_ZERO = pd.Timestamp("1899-12-31")
 
 
 def read_workbook(path: Path, options: TableOptions, known_names: Collection[str]) -> Cells:
@@ -54,30 +59,44 @@ def read_parquet(path: Path) -> Cells:
     with ParquetFile(path) as file:
         check_size(str(path), file.metadata.num_rows, file.metadata.num_columns, MAX_TABLE_ROWS)
         table = file.read()
+    saved = table.schema.pandas_metadata or {}
+    if _needs_pandas(saved):
+        return read_frame(table.to_pandas(), str(path))
     # pandas stores its index last; it reads better first, where a time column is looked for.
-    index = [name for name in (table.schema.pandas_metadata or {}).get("index_columns", []) if isinstance(name, str)]
+    index = [name for name in saved.get("index_columns", []) if isinstance(name, str)]
     order = sorted(range(table.num_columns), key=lambda position: table.field(position).name not in index)
     table = table.select(order)
     columns = dict(zip(column_names(table.column_names), map(_simplified, table.columns), strict=True))
     return Cells(str(path), columns, np.arange(len(table)), "row")
 
 
-def read_frame(frame: pd.DataFrame) -> Cells:
+def _needs_pandas(saved: dict[str, Any]) -> bool:
+    """Whether a Parquet file holds what only pandas' own notes in it can restore."""
+    has_named_range = any(isinstance(index, dict) and index.get("name") for index in saved.get("index_columns", []))
+    kinds = (str(column.get("numpy_type")) for column in saved.get("columns", []))
+    has_spans = any(kind.startswith(("period", "interval", "timedelta")) for kind in kinds)
+    return has_named_range or has_spans or len(saved.get("column_indexes", [])) > 1
+
+
+def read_frame(frame: pd.DataFrame, source: str = "the DataFrame") -> Cells:
     """A DataFrame's cells. Its index counts as a column, unless it is the default one."""
-    check_size("the DataFrame", len(frame), frame.shape[1], MAX_TABLE_ROWS)
+    check_size(source, len(frame), frame.shape[1], MAX_TABLE_ROWS)
     labels = [" ".join(map(str, name)) if isinstance(name, tuple) else name for name in frame.columns]
     series = [column for _, column in frame.items()]
     index = frame.index
     if index.names != [None] or not pd.api.types.is_integer_dtype(index):
-        labels = [name or "" for name in index.names] + labels
+        unnamed = "time" if isinstance(index, pd.TimedeltaIndex) else ""
+        labels = [name or unnamed for name in index.names] + labels
         series = [index.get_level_values(level).to_series() for level in range(index.nlevels)] + series
     columns = dict(zip(column_names(labels), map(_from_series, series), strict=True))
-    return Cells("the DataFrame", columns, np.arange(len(frame)), "row")
+    return Cells(source, columns, np.arange(len(frame)), "row")
 
 
 def _from_series(series: pd.Series) -> Column:
     if isinstance(series.dtype, pd.PeriodDtype):
         series = series.dt.to_timestamp()
+    elif isinstance(series.dtype, pd.IntervalDtype):
+        series = pd.IntervalIndex(series).left.to_series()
     try:
         return _simplified(pa.chunked_array([pa.array(series, from_pandas=True)]))
     except (pa.ArrowException, OverflowError):
@@ -95,6 +114,11 @@ def _text(cell: object) -> str:
         # A fourth decimal keeps a typed 1.234 from looking like thousands among cells of text.
         text = repr(float(cell)).removesuffix(".0")
         return text + "0" if text[-4:-3] == "." and "e" not in text else text
+    if isinstance(cell, date) and cell.year == 1900 and cell.month == 1:
+        cell = pd.Timestamp(cell) - _DAY_ZERO
+    if isinstance(cell, timedelta) and cell.days >= 0:
+        minutes, seconds = divmod(86_400 * cell.days + cell.seconds, 60)
+        return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}.{cell.microseconds:06}".removesuffix(".000000")
     return str(cell)
 
 

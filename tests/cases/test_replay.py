@@ -238,6 +238,8 @@ def test_faults_in_the_truth_are_named(tmp_path, text, message):
         ("A,x,0,1", "scale of 0"),
         ("A,x,kilo,1", "'kilo' is not a number"),
         ("A,x,1,2", "not a sign"),
+        ("A,x,#N/A,1", "'#N/A' is not a number"),
+        ("A,x,inf,1", "'inf' is not a number"),
         ("Z,x,1,1", "Unknown tag"),
     ],
 )
@@ -245,6 +247,13 @@ def test_faults_in_the_map_are_named(tmp_path, rows, message):
     (tmp_path / "map.csv").write_text(f"tag,channel,scale,sign\n{rows}\n")
     with pytest.raises(InputError, match=message):
         read_recording([DATA], OPTIONS, tag_map=tmp_path / "map.csv")
+
+
+@pytest.mark.parametrize("minus", ["-1", "−1", "(1)", "1-", "-", "-1.00"])
+def test_a_map_with_any_minus_and_a_tag_called_total(tmp_path, minus):
+    (tmp_path / "map.csv").write_text(f"tag,channel,sign\nA,x,1\nTotal,load.1.p_mw,{minus}\n")
+    table = read_recording([DATA.rename(columns={"B": "Total"})], OPTIONS, tag_map=tmp_path / "map.csv")
+    np.testing.assert_array_equal(table.values["load.1.p_mw"], -DATA["B"])
 
 
 NAMES = ["start", "stop", "time", "date", "tolerance", "tolerance_s", "position", "tag", "channel", "scale", "sign"]

@@ -1,5 +1,7 @@
 import contextlib
+import datetime
 import io
+import itertools
 
 import numpy as np
 import openpyxl
@@ -19,6 +21,7 @@ VALUES = pd.DataFrame(
 )
 VALUES.iloc[[5, 280], 1] = np.nan
 CLEAN = pd.concat([TIME, VALUES], axis=1)
+PERIODS_DAY = (TIME - pd.Timedelta("15min")).dt.date
 TEXT = CLEAN.to_csv(index=False)
 HEADER, _, BODY = TEXT.partition("\n")
 
@@ -81,6 +84,12 @@ SAVED_AS = {
     "year to minute": csv(
         VALUES.assign(**{p: getattr(TIME.dt, p) for p in ("year", "month", "day", "hour", "minute")})
     ),
+    "date and hhmm": csv(VALUES.assign(Date=TIME.dt.date, Time=TIME.dt.strftime("%H%M"))),
+    "date, hour and minute": csv(VALUES.assign(Date=TIME.dt.date, Hour=TIME.dt.hour, Minute=TIME.dt.minute)),
+    "date and share of a day": csv(VALUES.assign(Date=TIME.dt.date, Time=(TIME.dt.hour + TIME.dt.minute / 60) / 24)),
+    "24:00": csv(VALUES.assign(Date=PERIODS_DAY, Time=TIME.dt.strftime("%H:%M").replace("00:00", "24:00"))),
+    "00:00 ends the day": csv(VALUES.assign(Date=PERIODS_DAY, Time=TIME.dt.time)),
+    "no last line end": TEXT.rstrip(),
     "spreadsheet days": csv(CLEAN.assign(time=(TIME.astype("int64") / 86400e9 + 25569).round(5))),
     **{f"epoch 1e{n}": csv(CLEAN.assign(time=TIME.astype("int64") // 10**n)) for n in (0, 3, 6, 9)},
     **{
@@ -99,6 +108,12 @@ SAVED_AS = {
             "%Y-%m-%d_%H-%M-%S",
             "%d.%m.%Y %H.%M",
             "%Y%m%dT%H%M%S",
+            "%d %m %Y %H:%M",
+            "%Y %m %d %H %M %S",
+            "%d/%m/%Y %H%M",
+            "%d/%m/%Y %Hh%M",
+            "%d/%b/%Y %H.%M.%S",
+            "%b-%d-%Y %H:%M",
         )
     },
 }
@@ -119,6 +134,117 @@ def test_typed_sources_give_the_clean_result(tmp_path):
         assert_clean(read_table(source))
     with pytest.raises(InputError, match="Did you mean 'Data'"):
         read_table(tmp_path / "t.xlsx", TableOptions(sheet="Date"))
+
+
+@pytest.mark.parametrize(
+    "spelling", ["%d/%m/%y %H", "%d.%m.%Y %Hh", "%d.%m.%Y %H Uhr", "%m/%d/%Y %I %p", "%Y%m%d %H", "%d-%b-%Y %H"]
+)
+def test_a_bare_hour(read, spelling):
+    time = pd.date_range("2024-03-12", periods=60, freq="h")
+    assert read(csv(pd.DataFrame({"Time": time, "P": 1.5}), date_format=spelling)).time.tolist() == time.tolist()
+
+
+@pytest.mark.parametrize(
+    ("text", "day"),
+    [
+        ("13. März 2024", "2024-03-13"),
+        ("13-Okt-24", "2024-10-13"),
+        ("13 juil. 2024", "2024-07-13"),
+        ("13 août 2024", "2024-08-13"),
+        ("13-dic-2024", "2024-12-13"),
+        ("1st May 2024", "2024-05-01"),
+    ],
+)
+def test_names_of_months(read, text, day):
+    assert read(f"time;P\n{text} 10:00;1\n").time[0] == pd.Timestamp(f"{day} 10:00")
+    assert read(f"time;P\n{text};1\n").time[0] == pd.Timestamp(day)
+
+
+def test_elapsed_hours_go_past_a_day(read):
+    assert read("time,P\n0:00:00,1\n24:00:00,2\n48:30:00,3\n120:00:00,4\n").time.tolist() == [0, 86400, 174600, 432000]
+
+
+@pytest.mark.parametrize("shown", ["hh:mm", "[h]:mm:ss"])
+@pytest.mark.parametrize("end", [1, 1 - 1e-12])
+def test_a_workbook_whose_days_end_at_24(tmp_path, shown, end):
+    book = openpyxl.Workbook()
+    book.active.append(["Date", "Time", "P"])
+    for hour in range(48):
+        book.active.append([datetime.date(2024, 3, 12 + hour // 24), min((hour % 24 + 1) / 24, end), hour / 2])
+        book.active.cell(hour + 2, 2).number_format = shown
+    book.save(tmp_path / "t.xlsx")
+    table = read_table(tmp_path / "t.xlsx")
+    assert table.time.tolist() == pd.date_range("2024-03-12 01:00", periods=48, freq="h").tolist()
+    assert table.values["P"].is_monotonic_increasing
+
+
+@pytest.mark.parametrize(
+    ("index", "expected"),
+    [
+        (pd.PeriodIndex(TIME, freq="15min", name=None), TIME),
+        (pd.interval_range(TIME[0], periods=ROWS, freq="15min"), TIME),
+        (pd.timedelta_range(0, periods=ROWS, freq="s"), range(ROWS)),
+        (pd.RangeIndex(0, 10 * ROWS, 10, name="time"), range(0, 10 * ROWS, 10)),
+    ],
+)
+def test_an_index_keeps_its_clock(tmp_path, index, expected):
+    frame = VALUES.set_axis(index)
+    frame.to_parquet(tmp_path / "t.parquet")
+    for table in map(read_table, (frame, tmp_path / "t.parquet")):
+        assert table.time.tolist() == list(expected)
+        pd.testing.assert_frame_equal(table.values, VALUES)
+
+
+VOLTS = pd.DataFrame({"time": TIME, "I": 1.5, "U": [*RANDOM.normal(230, 1, ROWS - 1).round(3), 229.475]})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        csv(VOLTS, float_format="%.3f"),
+        csv(VOLTS, float_format="%.5e"),
+        csv(VOLTS, float_format="%.3f", sep=";", decimal=",", lineterminator="\r\n"),
+        csv(VOLTS, float_format="%.3f", quoting=1),
+        csv(VOLTS.assign(U=(VOLTS["U"] * 10).astype(int))),
+        csv(VOLTS[["U", "I", "time"]]),
+        csv(VOLTS.melt("time", var_name="tag").assign(quality="Good")),
+        csv(VOLTS.melt("time", var_name="tag")[["time", "value", "tag"]].replace({"U": "U.1", "I": "I.1"})),
+    ],
+    ids=itertools.count(),
+)
+def test_a_cut_anywhere_in_the_last_row_gives_no_wrong_value(read, text):
+    whole, text = read(text), text.rstrip()
+    pd.testing.assert_frame_equal(read(text).values, whole.values)
+    for end in range(text.rindex("\n") + 2, len(text)):
+        table = read(text[:end])
+        assert table.time.tolist() == whole.time[: len(table.time)].tolist(), text[end - 20 : end]
+        wrong = table.values.notna() & (table.values != whole.values[: len(table.values)])
+        assert not wrong.any(axis=None), text[end - 20 : end]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("last", ["2", "22", "229", "229.", "-"])
+def test_a_cut_number_shows_where_zeros_are_dropped(read, last, encoding):
+    table = read((csv(VOLTS).removesuffix("229.475\n") + last).encode(encoding), encoding=encoding)
+    assert len(table.values) == ROWS - 1
+    assert f"Line {ROWS + 1} is cut short" in table.notes[0]
+
+
+@pytest.mark.parametrize("last", ["0", "0.0", "22.5", "22.947", "229.47", "229.5", "-1.25", "1229.475"])
+def test_a_whole_last_row_is_read_whatever_its_value(read, last):
+    assert read(csv(VOLTS).removesuffix("229.475\n") + last).values["U"].iloc[-1] == float(last)
+
+
+def test_a_cut_fraction_is_told_from_a_round_one(read):
+    calm = csv(VOLTS.assign(U=RANDOM.normal(229.47, 0.005, ROWS))[:-1]) + f"{TIME.iloc[-1]},1.5,"
+    assert len(read(calm + "229.4").values) == ROWS - 1
+    for whole in ("229.475", "229.5", "25.0"):
+        assert read(calm + whole).values["U"].iloc[-1] == float(whole)
+
+
+def test_a_tag_may_be_called_total(read):
+    table = read("tag,time,value\nA,2024-01-01 00:00,1\nB,2024-01-01 00:00,2\nTotal,2024-01-01 00:00,3\n")
+    assert list(table.values) == ["A", "B", "Total"]
 
 
 def test_numbers_typed_as_text_in_a_workbook(tmp_path):
@@ -196,13 +322,20 @@ def test_an_ambiguous_number_is_refused_until_settled(read, mark):
         (TEXT + "2024-03-01 00:00:00,1,5,5\n", "line 302: it has 4 fields"),
         ("a;b\n1,5;1\n2,5;1\n3.5;1\n", "line 4, column 'a': '3.5'"),
         (HEADER, "no rows"),
+        ("time,P\n2024-01-01 23:15,1\n2024-01-01 24:15,2\n", "line 3.*24:15"),
+        ("date,time,P\n2024-01-01,10:00,1\n2024-01-01,10:15,1\n2024-01-01,noon,2\n", "line 4, column 'time': 'noon'"),
+        ("time,P\n2024-01-01 at ten,1\n2024-01-01 at 11,2\n2024-01-01 at 12,2\n", "at 11.*is not a time"),
+        ("time,P\n44/44/2024 10:00,1\n44/44/2024 11:00,2\n", "no spelling of a time"),
+        ('[{"time": 0, "P": 1}]', "JSON document.*read_json"),
+        ("Bay,1,1999\n3,3A,0D\n1,UA,A,Bay,V,0.1,0,0,-32767,32767,1,1,P\n", "COMTRADE"),
+        (b"\xd4\xc3\xb2\xa1\x02\x00", "network capture"),
         ("tag,value\nA,1\nB,2\nA,3\n", "no time column"),
         ("P;Q\n1.234;2.345\n", "tables.decimal"),
         ("a,b\nx,y\n", "no column of numbers"),
         (TEXT.encode("cp1252"), "tables.encoding"),
         (TEXT.encode("utf-16"), "tables.encoding"),
     ],
-    ids=range(11),
+    ids=itertools.count(),
 )
 def test_faults_are_named(read, text, message):
     with pytest.raises(InputError, match=message):
