@@ -24,7 +24,7 @@ from gridsentry.cases.launcher.options import Shared, key_values, shared_options
     help="The meters' noise, such as vm_pu=0.001 or p_mw=1%. Default: estimated from the baseline.",
 )
 @click.option("--map", "tag_map", metavar="FILE", help="A table of tag, channel, and optionally scale and sign.")
-@click.option("--resample", metavar="PERIOD", help="Hold each value on a regular clock, such as 10s or 15min.")
+@click.option("--resample", metavar="PERIOD", help="Put the readings on a regular clock, such as 10s or 15min.")
 @shared_options
 def replay(
     files: tuple[str, ...],

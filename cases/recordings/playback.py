@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
+from itertools import repeat
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -107,8 +108,9 @@ class Playback:
             self._scenario = self._settings.model_copy(update=resolved).to_toml()
 
     def run(self) -> None:
-        for step, readings in enumerate(self._values):
-            self._sentry.update(step, readings)
+        times = repeat(None) if self._time is None else self._time
+        for step, (readings, time) in enumerate(zip(self._values, times, strict=False)):
+            self._sentry.update(step, readings, time)
             self.steps_done = step + 1
 
     def result(self) -> Result:

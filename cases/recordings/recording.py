@@ -1,15 +1,23 @@
 """From a user's files to the one table that is replayed."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from gridsentry.base.errors import InputError, unknown
-from gridsentry.cases.recordings.joining import join_tables
 from gridsentry.cases.recordings.resampling import period_of, resample
+from gridsentry.cases.recordings.rhythm import period_of_torn_scans
 from gridsentry.cases.recordings.tag_map import apply_map, read_map
+from gridsentry.cases.tables.joining import join_streams, join_tables
 from gridsentry.cases.tables.options import TableOptions
-from gridsentry.cases.tables.read import Source, is_match, read_table, without_columns
+from gridsentry.cases.tables.read import Source, is_match, read_parts, without_columns
+from gridsentry.cases.tables.readings import Part
 from gridsentry.cases.tables.table import Table
 from gridsentry.channels import is_status
+
+_MOSTLY_FILLED = 0.8
+_TELLING_ROWS = 1000
 
 
 def read_recording(
@@ -21,20 +29,47 @@ def read_recording(
     tag_map: Source | None = None,
     resample_every: str | None = None,
 ) -> Table:
-    """Read, join, map and resample. `ignore` takes a column's name from before or after the map."""
+    """Read, join, align and map. `ignore` takes a column's name from before or after the map."""
     if not sources:
         raise InputError("There is nothing to replay. Give a file or a DataFrame.")
     period = None if resample_every is None else period_of(resample_every)
     tags = {} if tag_map is None else read_map(tag_map, options)
     # A true/false column is worth keeping as a status or as a possible cause.
     flags = [*factors, *(tag for tag, mapped in tags.items() if is_status(mapped.channel))]
-    tables = [read_table(source, options, ignore=ignore, keep=flags, period=period) for source in sources]
-    table = join_tables(tables, thinned=period is not None)
-    del tables
+    table = _in_rows([part for one in sources for part in read_parts(one, options, ignore=ignore, keep=flags)], period)
     if tags:
         table = without_columns(apply_map(table, tags, factors), ignore)
     columns = [*table.values.columns, *table.left_out]
     for pattern in ignore:
         if not any(is_match(name, pattern) for name in columns):
             raise unknown("column to ignore", pattern, columns)
-    return table if period is None else resample(table, period)
+    return table
+
+
+def _in_rows(parts: list[Part], period: int | None) -> Table:
+    """A row for each period; without one, for each scan where the tags' stamps differ, or else for each time."""
+    if period is not None:
+        return resample(join_streams(parts), period)
+    if not _may_have_torn_scans(parts):
+        return join_tables(parts)
+    feed = join_streams(parts)
+    if period := period_of_torn_scans([stream.ticks for stream in feed.streams.values()]):
+        note = "The tags are scanned together, and their stamps differ a little. Each scan is a row."
+        return resample(replace(feed, notes=(*feed.notes, note)), period)
+    table = join_tables(parts)
+    if _filled_share(table) < 0.5:
+        note = "The tags are seldom read at the same time, so most cells are gaps. --resample holds their readings."
+        return replace(table, notes=(*table.notes, note))
+    return table
+
+
+def _may_have_torn_scans(parts: list[Part]) -> bool:
+    if any(isinstance(part, Table) and part.time is None for part in parts):
+        return False
+    return len({frozenset(part.names) for part in parts}) > 1 or min(map(_filled_share, parts)) < _MOSTLY_FILLED
+
+
+def _filled_share(part: Part) -> float:
+    if isinstance(part, Table):
+        return float(np.isfinite(part.values[:_TELLING_ROWS].to_numpy()).mean())
+    return len(part.values) / len(part.ticks) / len(part.names)

@@ -1,16 +1,21 @@
 """Holding irregular readings on a regular clock."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError
 from gridsentry.base.limits import MAX_STEPS
+from gridsentry.cases.recordings.rhythm import end_of_warm_up
+from gridsentry.cases.recordings.scans import steps_of_readings
+from gridsentry.cases.recordings.silence import expiries, is_polled, silent_feed
 from gridsentry.cases.tables.cells import check_size
-from gridsentry.cases.tables.clock import steady_ticks
+from gridsentry.cases.tables.clock import Ticks
+from gridsentry.cases.tables.joining import Feed
 from gridsentry.cases.tables.table import Table
+from gridsentry.cases.tables.times import SECOND
 
 _DURATION = re.compile(r"(\d+(\.\d+)? ?([nu]s|ms|s|sec|seconds?|m|min|minutes?|h|hours?|d|days?) ?)*(\d+(:\d\d){1,2})?")
 
@@ -33,21 +38,41 @@ def period_of(text: str) -> int:
     return period
 
 
-def resample(table: Table, period: int) -> Table:
-    """At each multiple of `period` nanoseconds, every channel's last reading until then, never a later one."""
-    if table.time is None:
-        raise InputError(
-            f"Resampling needs times, and {table.source} has no time column. "
-            "Name one with --set tables.time_column=NAME."
-        )
-    ticks, clock = steady_ticks(table.time)
-    first, last = (-(-int(tick) // period) for tick in (ticks.min(), ticks.max()))
-    check_size(f"{table.source} at this period", last - first + 1, table.values.shape[1], MAX_STEPS)
-    regular = np.arange(first, last + 1) * period
-    block = np.empty((table.values.shape[1], len(regular)))
-    for held, column in zip(block, table.values.to_numpy().T, strict=True):
-        read = ~np.isnan(column)
-        held[:] = np.append(np.nan, column[read])[np.searchsorted(ticks[read], regular, side="right")]
-    note = f"Resampled: each channel's last reading is held, every {period / 1e9:g} s."
-    values = pd.DataFrame(block.T, columns=table.values.columns, copy=False)
-    return replace(table, values=values, time=clock.times(regular), notes=(*table.notes, note))
+def resample(feed: Feed, period: int) -> Table:
+    """A row at each multiple of `period` nanoseconds, with every tag's last reading that still holds."""
+    ticks = [stream.ticks for stream in feed.streams.values()]
+    warm_up = end_of_warm_up(ticks, period)
+    steps = steps_of_readings(ticks, period, warm_up)
+    first, last = min(int(own[0]) for own in steps), max(int(own[-1]) for own in steps)
+    check_size(f"{feed.source} at this period", last - first + 1, len(steps), MAX_STEPS)
+    # From here on, only a tag's last reading in each step counts.
+    counted = [np.append(own[1:] != own[:-1], True) for own in steps]
+    heard = np.zeros(last - first + 1, dtype=bool)
+    for tag, kept in enumerate(counted):
+        steps[tag] = steps[tag][kept] - first
+        heard[steps[tag]] = True
+    warm_up_step, heard_before = warm_up // period - first, np.append(0, heard.cumsum())
+
+    block = np.empty((len(steps), len(heard)))
+    for row, stream, own, kept in zip(block, feed.streams.values(), steps, counted, strict=True):
+        if len(own) == len(row):
+            row[:] = stream.values[kept]
+        else:
+            expiry = expiries(own, is_polled(stream, warm_up)[kept], heard_before, warm_up_step)
+            row[:] = _held(own, stream.values[kept], expiry, len(row))
+    silent = silent_feed(steps, heard, warm_up_step)
+    block[:, silent] = np.nan
+    time = feed.clock.times(np.arange(first, last + 1) * period)
+    notes = [f"Resampled: a step every {period / SECOND:g} s, with each channel's last reading."]
+    if silent.any():
+        notes.append(f"The whole feed is silent in {silent.sum():,} steps, first at {time[silent.argmax()]}: gaps.")
+    values = pd.DataFrame(block.T, columns=list(feed.streams), copy=False)
+    return Table(feed.source, values, time, feed.left_out, (*feed.notes, *notes))
+
+
+def _held(steps: Ticks, values: Floats, expiry: Floats, length: int) -> Floats:
+    """Each value from its step until the next one, or until its `expiry`."""
+    spans = np.diff(steps, prepend=0, append=length)
+    held = np.append(np.nan, values).repeat(spans)
+    held[np.arange(length) >= np.append(0, expiry).repeat(spans)] = np.nan
+    return held

@@ -90,7 +90,14 @@ def steady_ticks(time: pd.Series, series: NDArray[np.integer] | None = None) -> 
                 later[order[last : np.searchsorted(group, group[last], side="right")]] = True
             ticks[later] += HOUR
             changes.append(change)
-    return ticks, Clock(time[:0], tuple(changes))
+    return _by_position(wall, len(changes), ticks), Clock(time[:0], tuple(changes))
+
+
+def _by_position(wall: Ticks, changes: int, by_series: Ticks) -> Ticks:
+    """Rows that are in time order show the pass also for a tag that reports in only one of the two."""
+    jumps = np.diff(wall, prepend=wall[0])
+    back = jumps < -HOUR // 4
+    return wall + HOUR * back.cumsum() if back.sum() == changes > 0 and jumps.min() > -HOUR else by_series
 
 
 def _is_repeated_hour(repeated: Ticks, series: NDArray[np.integer], period: int) -> bool:

@@ -50,7 +50,9 @@ def find_layout(rows: list[Row], header_line: int | None, known_names: Collectio
     naming = [number for number in block if not _is_units(head[number]) or _names_time(head[number])] or block
     chosen = max(reversed(naming), key=lambda number: _likeness_to_names(head[number]))
     header = [rows[chosen][0].removeprefix("# "), *rows[chosen][1:]] if rows[chosen] else []
-    if len(naming) > 1 and _has_repeats(rows[naming[-1]]) and _has_repeats(_spread(rows[naming[-2]])):
+    # Group names are needed where readings share a name, and not where only their time columns do.
+    readings = [name for name in rows[naming[-1]] if not _names_time([name])]
+    if len(naming) > 1 and _has_repeats(readings) and _has_repeats(_spread(rows[naming[-2]])):
         chosen = naming[-1]
         pairs = zip_longest(_spread(rows[naming[-2]]), rows[chosen], fillvalue="")
         header = [f"{group} {name}" for group, name in pairs]

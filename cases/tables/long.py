@@ -16,7 +16,8 @@ from gridsentry.cases.tables.cells import Cells, Column, check_size, column_name
 from gridsentry.cases.tables.clock import nanoseconds, runs_backwards, steady_ticks
 from gridsentry.cases.tables.numbers import flag_values, required_numbers, to_numbers
 from gridsentry.cases.tables.options import TableOptions
-from gridsentry.cases.tables.table import Table
+from gridsentry.cases.tables.quality import QUALITY_NAMES, bad_readings
+from gridsentry.cases.tables.readings import Readings
 from gridsentry.cases.tables.time_column import is_counter
 from gridsentry.cases.tables.times import holds_times
 from gridsentry.channels import is_status
@@ -28,8 +29,6 @@ _TAG_NAME = re.compile(
     r"|name|id|key"
 )
 _VALUE_NAMES = ("value", "val", "reading", "wert", "messwert")
-_QUALITY_NAMES = ("quality", "status", "state", "flag", "qualität")
-_BAD_QUALITY = r"(?i)^(bad|invalid|fail|error|ungültig)"
 # Enough rows to see whether times repeat, and the share of them that may be duplicates in a sound table.
 _TELLING_ROWS = 200_000
 _DUPLICATE_SHARE = 0.1
@@ -39,7 +38,7 @@ def tag_columns(cells: Cells, time: pd.Series, options: TableOptions) -> list[st
     """The columns that say whose reading a row holds; none in a table with a column per channel."""
     if options.tag_column is not None:
         return [cells.chosen("tag column", options.tag_column)]
-    named = [name for name in cells.columns if _TAG_NAME.fullmatch(plain(name))]
+    named = [name for name in cells.columns if is_tag_name(name)]
     named = [name for name in named if len(cells.columns[name].unique()) < len(time)]
     texts = [name for name, column in cells.columns.items() if name not in named and _holds_labels(column)]
     steps = np.diff(nanoseconds(time))
@@ -65,7 +64,7 @@ def tag_columns(cells: Cells, time: pd.Series, options: TableOptions) -> list[st
 
 def steps_of_long_table(cells: Cells, options: TableOptions) -> pd.Series | None:
     """Where there is no time, a column of steps that repeat serves as one, and is removed from `cells`."""
-    tags = [name for name in cells.columns if _TAG_NAME.fullmatch(plain(name)) and _holds_labels(cells.columns[name])]
+    tags = [name for name in cells.columns if is_tag_name(name) and _holds_labels(cells.columns[name])]
     step = cells.find(["step", "time step"])
     if step and (steps := pd.Series(required_numbers(cells, step, options), name=step)).notna().all():
         if not steps.is_unique and tag_columns(cells, steps, options):
@@ -78,46 +77,40 @@ def steps_of_long_table(cells: Cells, options: TableOptions) -> pd.Series | None
     return None
 
 
-def widen(
-    cells: Cells, time: pd.Series, tags: list[str], options: TableOptions, period: int | None, keep: Collection[str]
-) -> Table:
-    """Give each tag a column. With a `period` in nanoseconds, keep only the last reading before each tick."""
+def long_readings(
+    cells: Cells, time: pd.Series, tags: list[str], options: TableOptions, keep: Collection[str]
+) -> Readings:
+    """The readings in time order. With several columns of numbers, each makes a channel of each tag."""
     codes, labels = _tag_codes(cells, tags)
-    readings, left_out = _readings(cells, tags, options)
-    reasons = {name: "true/false" for name in _flag_tags(cells, readings, codes, labels) if name not in keep}
+    columns, left_out = _readings(cells, tags, options)
+    reasons = {name: "true/false" for name in _flag_tags(cells, columns, codes, labels) if name not in keep}
     order: slice | np.ndarray = slice(None, None, -1 if runs_backwards(time) else 1)
     ticks, clock = steady_ticks(time[order], codes[order])
     if (ticks[1:] < ticks[:-1]).any():
         by_time = np.argsort(ticks, kind="stable")
         ticks, order = ticks[by_time], np.arange(len(ticks))[order][by_time]
-    if period:
-        ticks = -(-ticks // period) * period
     is_new = np.append(True, ticks[1:] != ticks[:-1])
-    rows, moments, codes = is_new.cumsum() - 1, ticks[is_new], codes[order]
-    names = column_names([label if len(readings) == 1 else f"{label} {name}" for name in readings for label in labels])
-    check_size(f"{cells.source} with a column per tag (--resample gives fewer)", len(moments), len(names), MAX_STEPS)
+    rows, codes = is_new.cumsum() - 1, codes[order]
+    names = column_names([label if len(columns) == 1 else f"{label} {name}" for name in columns for label in labels])
+    check_size(f"{cells.source} with a column per tag", 0, len(names), MAX_STEPS)
+    values, *more = (column[order] for column in columns.values())
+    if more:
+        values, rows = np.column_stack([values, *more]).ravel(), rows.repeat(len(columns))
+        codes = (codes[:, None] + len(labels) * np.arange(len(columns))).ravel().astype(np.min_scalar_type(len(names)))
+    if np.isnan(values).any():
+        counts = np.bincount(codes[~np.isnan(values)], minlength=len(names))
+        reasons |= {name: "no numbers" for name, count in zip(names, counts, strict=True) if not count}
+    notes = (*cells.notes, f"A long table: {len(time):,} readings of the tags in {' + '.join(tags)!r}.", *clock.notes())
+    return Readings(cells.source, names, codes, rows, values, ticks[is_new], clock, left_out, notes).without(reasons)
 
-    wide = np.full((len(readings), len(labels), len(moments)), np.nan)
-    notes = [f"A long table: {len(time):,} readings of the tags in {' + '.join(tags)!r}.", *clock.notes()]
-    for block, values in zip(wide, readings.values(), strict=True):
-        values = values[order]
-        read = ~np.isnan(values) if np.isnan(values).any() else slice(None)
-        # Of several readings for one cell, the last stays.
-        block[codes[read], rows[read]] = values[read]
-        if not period and (replaced := len(rows[read]) - np.count_nonzero(~np.isnan(block))):
-            notes.append(f"{replaced:,} readings have a later one with the same tag and time, which is used.")
-    columns = wide.reshape(len(names), len(moments))
-    if not period and np.isnan(columns).mean() > 0.5:
-        notes.append("The tags are seldom read at the same time, so most cells are gaps. --resample aligns them.")
-    reasons |= {name: "no numbers" for name, values in zip(names, columns, strict=True) if np.isnan(values).all()}
-    table = pd.DataFrame(columns.T, columns=names, copy=False)
-    table = table.drop(columns=list(reasons)) if reasons else table
-    return Table(cells.source, table, clock.times(moments), left_out | reasons, (*cells.notes, *notes))
+
+def is_tag_name(name: str) -> bool:
+    return _TAG_NAME.fullmatch(plain(name)) is not None
 
 
 def _takes_turns(cells: Cells, name: str, in_order: bool) -> bool:
     """Whether the labels beside a single column of numbers change as tags do, and not as a state does."""
-    if name == cells.find(_QUALITY_NAMES):
+    if name == cells.find(QUALITY_NAMES):
         return False
     codes, labels = pd.factorize(cells.columns[name].to_pandas())
     changes = np.count_nonzero(np.diff(codes))
@@ -146,12 +139,8 @@ def _tag_codes(cells: Cells, tags: list[str]) -> tuple[Codes, list[str]]:
 def _readings(cells: Cells, tags: list[str], options: TableOptions) -> tuple[dict[str, Floats], dict[str, str]]:
     """The column named `value`, or else every column of numbers; and why the others are left out."""
     value = cells.find(_VALUE_NAMES)
-    quality = cells.find(_QUALITY_NAMES)
-    bad = None
-    if quality and is_text(cells.columns[quality]):
-        bad = mask(pc.match_substring_regex(cells.columns[quality], _BAD_QUALITY))
-        if bad.any():
-            cells.notes.append(f"{bad.sum():,} readings that {quality!r} marks as bad are gaps.")
+    quality = cells.find(QUALITY_NAMES)
+    bad = bad_readings(cells, quality) if quality else None
     readings = {}
     for name in [value] if value else [name for name in cells.columns if name not in (*tags, quality)]:
         numbers = to_numbers(cells, name, options)

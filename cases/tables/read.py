@@ -16,9 +16,12 @@ from gridsentry.cases.files import check_file
 from gridsentry.cases.foreign_files import refuse_foreign
 from gridsentry.cases.tables.cells import Cells, drop_rows_without_data
 from gridsentry.cases.tables.delimited import read_delimited
-from gridsentry.cases.tables.long import steps_of_long_table, tag_columns, widen
+from gridsentry.cases.tables.joining import join_tables
+from gridsentry.cases.tables.long import long_readings, steps_of_long_table, tag_columns
 from gridsentry.cases.tables.options import TableOptions
-from gridsentry.cases.tables.table import Table
+from gridsentry.cases.tables.readings import Part
+from gridsentry.cases.tables.table import Table, describe_left_out
+from gridsentry.cases.tables.tag_clocks import split_by_clock
 from gridsentry.cases.tables.time_column import take_time
 from gridsentry.cases.tables.typed import read_frame, read_parquet, read_workbook
 from gridsentry.cases.tables.wide import wide_table
@@ -31,42 +34,49 @@ _PARQUET = (".parquet", ".pq", ".parq")
 
 
 def read_table(
-    source: Source,
-    options: TableOptions | None = None,
-    *,
-    ignore: Collection[str] = (),
-    keep: Collection[str] = (),
-    period: int | None = None,
+    source: Source, options: TableOptions | None = None, *, ignore: Collection[str] = (), keep: Collection[str] = ()
 ) -> Table:
-    """Read the numbers of a CSV, TSV, Parquet or Excel file, or of a DataFrame, in time order.
+    """Read the numbers of a CSV, TSV, Parquet or Excel file, or of a DataFrame: a column per tag, in time order.
 
     `ignore` holds names or patterns of columns to leave out. True/false columns are kept only if they are
-    named like a status channel, or listed in `keep`. A long table gets a column per tag; it is thinned
-    at once if it is to be resampled every `period` nanoseconds.
+    named like a status channel, or listed in `keep`.
     """
-    options = options or TableOptions()
+    return join_tables(read_parts(source, options or TableOptions(), ignore=ignore, keep=keep))
+
+
+def read_parts(source: Source, options: TableOptions, *, ignore: Collection[str], keep: Collection[str]) -> list[Part]:
+    """As `read_table`, before readings with times of their own are put in shared rows."""
     cells = read_cells(source, options)
+    if not len(cells.lines):
+        raise InputError(f"{cells.source} has no rows of data.")
+    groups = split_by_clock(cells, options, _matching(cells.columns, ignore))
+    parts = [_read_part(group, options, ignore, keep) for group in groups]
+    left_out = {name: reason for part in parts for name, reason in part.left_out.items()}
+    first, *others = [part for part in parts if part.names] or parts
+    if not first.names:
+        raise InputError(
+            f"{cells.source} has no column of numbers. {' '.join(describe_left_out(left_out))} Give it a header, and "
+            "a column per channel, separated by commas, semicolons or tabs."
+        )
+    notes = [f"{len(groups):,} time columns: each reading has the time of its own."] * (len(groups) > 1)
+    return [replace(first, left_out=left_out, notes=(*notes, *first.notes)), *others]
+
+
+def _read_part(cells: Cells, options: TableOptions, ignore: Collection[str], keep: Collection[str]) -> Part:
     left_out = dict.fromkeys(_matching(cells.columns, ignore), _IGNORED)
     for name in left_out:
         cells.remove(name)
-    if not len(cells.lines):
-        raise InputError(f"{cells.source} has no rows of data.")
     first_column = next(iter(cells.columns), "")
     time = take_time(cells, options)
     if time is None:
         time = steps_of_long_table(cells, options)
+    part: Part
     if time is not None and (tags := tag_columns(cells, time, options)):
-        table = without_columns(widen(cells, time, tags, options, period, keep), ignore)
+        part = long_readings(cells, time, tags, options, keep)
+        part = part.without(dict.fromkeys(_matching(part.names, ignore), _IGNORED))
     else:
-        table = wide_table(cells, time, options, keep, first_column)
-    table = replace(table, left_out=left_out | table.left_out)
-    if table.values.empty:
-        reasons = " ".join(line for line in table.describe() if line.startswith("Left out"))
-        raise InputError(
-            f"{cells.source} has no column of numbers. {reasons} Give it a header, and a column per channel, "
-            "separated by commas, semicolons or tabs."
-        )
-    return table
+        part = wide_table(cells, time, options, keep, first_column)
+    return replace(part, left_out=left_out | part.left_out)
 
 
 def read_cells(source: Source, options: TableOptions, known_names: Collection[str] = ()) -> Cells:

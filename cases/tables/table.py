@@ -21,6 +21,10 @@ class Table:
     left_out: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
+    @property
+    def names(self) -> list[str]:
+        return list(self.values.columns)
+
     def describe(self) -> list[str]:
         """Say what was read, a sentence a line."""
         rows, channels = self.values.shape
@@ -30,11 +34,14 @@ class Table:
             lines.append("No time column: each row is a step.")
         else:
             lines.append(f"Time column {self.time.name!r}: {self.time.iloc[0]} to {self.time.iloc[-1]}.")
-        by_reason: dict[str, list[str]] = {}
-        for name, reason in self.left_out.items():
-            by_reason.setdefault(reason, []).append(name)
-        lines += [f"Left out, {reason}: {listed(names)}." for reason, names in by_reason.items()]
-        return [*lines, *self.notes]
+        return [*lines, *describe_left_out(self.left_out), *self.notes]
+
+
+def describe_left_out(left_out: dict[str, str]) -> list[str]:
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in left_out.items():
+        by_reason.setdefault(reason, []).append(name)
+    return [f"Left out, {reason}: {listed(names)}." for reason, names in by_reason.items()]
 
 
 def listed(names: list[str]) -> str:

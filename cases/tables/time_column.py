@@ -53,7 +53,7 @@ def take_time(cells: Cells, options: TableOptions) -> pd.Series | None:
         footer = np.arange(len(time)) > np.max(np.flatnonzero(~missing), initial=-1)
         for row in np.flatnonzero(missing):
             if not footer[row] or missing.all() or any(holds_times(cells.columns[one][row : row + 1]) for one in names):
-                raise _unreadable(cells, row, names, options, alone=not missing.all())
+                raise _unreadable(cells, int(row), names, options, alone=not missing.all())
         cells.drop_rows(footer, "below the last with a time")
         time = time[~footer]
     for name in names:
@@ -86,10 +86,14 @@ def is_counter(name: str, values: Floats, *, first: bool) -> bool:
     """Whether a column numbers the rows: by its name, or as a file's first column that counts up from 0 or 1."""
     if parse_channel(name) or np.nan_to_num(values[:100] % 1).any():
         return False
-    if name == unnamed(0) or _COUNTER_NAME.fullmatch(plain(name)):
+    if is_counter_name(name):
         rising = bool(np.count_nonzero(np.abs(np.diff(values)) == 1) > len(values) / 2)
         return "step" in name.lower() or rising or len(np.unique(values)) == len(values)
     return first and len(values) >= _LEAST_COUNTED_ROWS and values.min() in (0, 1) and (np.diff(values) == 1).all()
+
+
+def is_counter_name(name: str) -> bool:
+    return name == unnamed(0) or _COUNTER_NAME.fullmatch(plain(name)) is not None
 
 
 def names_a_time(name: str) -> bool:

@@ -11,6 +11,7 @@ from gridsentry.cases.tables.cells import Cells, check_size, plain
 from gridsentry.cases.tables.clock import runs_backwards, steady_ticks
 from gridsentry.cases.tables.numbers import to_flags, to_numbers
 from gridsentry.cases.tables.options import TableOptions
+from gridsentry.cases.tables.quality import bad_readings, quality_columns
 from gridsentry.cases.tables.table import Table
 from gridsentry.cases.tables.time_column import is_counter, names_a_time
 from gridsentry.cases.tables.times import holds_times
@@ -25,8 +26,15 @@ def wide_table(
     names: list[str] = []
     left_out: dict[str, str] = {}
     steps = None
+    qualities = {name: quality for name, quality in quality_columns(cells).items() if quality not in keep}
+    bad = {name: flags for name, quality in qualities.items() if (flags := bad_readings(cells, quality)) is not None}
+    for name in bad:
+        left_out[qualities[name]] = "a quality"
+        cells.remove(qualities[name])
     for name in list(cells.columns):
         values = _meter(cells, name, options, wanted=name in keep or is_status(name), timed=time is not None)
+        if name in bad and not isinstance(values, str):
+            values = "no good values" if (bad[name] | np.isnan(values)).all() else np.where(bad[name], np.nan, values)
         if isinstance(values, str):
             left_out[name] = values
         elif name not in keep and is_counter(name, values, first=name == first_column and len(block) > 1):

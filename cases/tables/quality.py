@@ -1,0 +1,46 @@
+"""The column that says whether readings are good."""
+
+import re
+
+import numpy as np
+import pyarrow.compute as pc
+
+from gridsentry.base.arrays import Flags
+from gridsentry.cases.tables.cells import Cells, Column, is_text, mask, plain
+
+QUALITY_NAMES = ("quality", "status", "state", "flag", "qualität")
+_QUALITY = re.compile(r"(.*?)[./:(\[]?(quality|qualität|status)[)\]]?(\(\d+\)|\.\d+)?")
+_BAD_WORDS = r"(?i)^(bad|invalid|fail|error|ungültig)"
+# OPC's codes: from 192 a reading is good, from 64 uncertain, and below that bad.
+_OPC_GOOD, _OPC_UNCERTAIN = 192, 64
+
+
+def quality_columns(cells: Cells) -> dict[str, str]:
+    """For columns of a wide table, that of their quality: one that is named for them, or follows them."""
+    names, found = list(cells.columns), {}
+    named = [(at, match) for at, name in enumerate(names) if (match := _QUALITY.fullmatch(plain(name)))]
+    for at, match in named:
+        # A plant's status is no verdict on a meter, and one quality may stand for a whole row.
+        follows = at and not match[1] and (len(named) > 1 or len(names) == 2) and match[2] != "status"
+        if owner := (names[at - 1] if follows else match[1] and cells.find([match[1], f"{match[1]} value"])):
+            found[owner] = names[at]
+    return found
+
+
+def bad_readings(cells: Cells, quality: str) -> Flags | None:
+    """The rows that the column marks as bad; None if it holds neither words nor OPC's codes."""
+    column = cells.columns[quality]
+    codes = _opc_codes(column)
+    if codes is None and not is_text(column):
+        return None
+    bad = mask(pc.match_substring_regex(column, _BAD_WORDS)) if codes is None else codes < _OPC_UNCERTAIN
+    if bad.any():
+        cells.notes.append(f"{bad.sum():,} readings that {quality!r} marks as bad are gaps.")
+    return bad
+
+
+def _opc_codes(column: Column) -> np.ndarray | None:
+    seen = {str(code).removesuffix(".0") for code in column.unique().drop_null().to_pylist()}
+    if str(_OPC_GOOD) in seen and all(code.isascii() and code.isdigit() and float(code) < 256 for code in seen):
+        return np.asarray(column.cast("float64"), dtype=float)
+    return None
