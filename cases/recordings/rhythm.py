@@ -79,7 +79,7 @@ def period_of_torn_scans(tags: Sequence[Ticks]) -> int | None:
 
     None too if a row for each period would lose readings, or if the tags keep no period.
     """
-    heads: list[Ticks] = [np.ediff1d(np.unique(ticks[: 10 * MEMORY])) for ticks in tags]
+    heads = [np.diff(np.unique(ticks[: 10 * MEMORY])).astype(float) for ticks in tags]
     cycles = [_shortest_cycle(intervals) for intervals in heads if len(intervals) >= _LEAST_SCANS]
     if not cycles:
         return None
@@ -94,6 +94,6 @@ def period_of_torn_scans(tags: Sequence[Ticks]) -> int | None:
     return period if len(moments) > 1.25 * len(np.unique(moments // period)) else None
 
 
-def _shortest_cycle(intervals: Ticks) -> float:
+def _shortest_cycle(intervals: Floats) -> float:
     """A tag that reports by exception skips scans, so only its short intervals count."""
     return float(intervals[intervals < 1.5 * np.quantile(intervals, 0.1)].mean())

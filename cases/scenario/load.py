@@ -1,5 +1,6 @@
 """From a case's name, a file or a table to a `Scenario`."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -64,8 +65,12 @@ def read_toml(path: Path) -> dict[str, Any]:
     check_file(path, "scenario file")
     check_limit(f"bytes in {path}", path.stat().st_size, MAX_SCENARIO_BYTES, "Is it a scenario?")
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        text = path.read_text("utf-8-sig")
+        return tomllib.loads(text)
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
+        # The line's repr shows what an editor hides, such as a no-break space.
+        at = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(at[1]) - 1] if at else ""
+        raise InputError(f"{path} is not valid TOML: {error}" + f", in {line[:80]!r}." * bool(line)) from None

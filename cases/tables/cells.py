@@ -161,7 +161,8 @@ def column_names(header: Sequence[object]) -> list[str]:
     return list(names)
 
 
-def drop_empty_rows(cells: Cells) -> None:
+def drop_rows_without_data(cells: Cells) -> None:
+    """Drop empty rows, the header where it comes again, and totals below the data."""
     empty = np.ones(len(cells.lines), dtype=bool)
     for column in cells.columns.values():
         if not empty.any():
@@ -169,10 +170,6 @@ def drop_empty_rows(cells: Cells) -> None:
         empty &= mask(column.is_null())
     cells.drop_rows(empty)
 
-
-def drop_rows_without_data(cells: Cells) -> None:
-    """Drop empty rows, the header where it comes again, and totals below the data."""
-    drop_empty_rows(cells)
     texts = {name: column for name, column in cells.columns.items() if is_text(column)}
     if not texts:
         return

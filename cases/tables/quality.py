@@ -18,11 +18,14 @@ _OPC_GOOD, _OPC_UNCERTAIN = 192, 64
 def quality_columns(cells: Cells) -> dict[str, str]:
     """For columns of a wide table, that of their quality: one that is named for them, or follows them."""
     names, found = list(cells.columns), {}
+    by_spelling = {plain(name): name for name in names}
     named = [(at, match) for at, name in enumerate(names) if (match := _QUALITY.fullmatch(plain(name)))]
     for at, match in named:
         # A plant's status is no verdict on a meter, and one quality may stand for a whole row.
         follows = at and not match[1] and (len(named) > 1 or len(names) == 2) and match[2] != "status"
-        if owner := (names[at - 1] if follows else match[1] and cells.find([match[1], f"{match[1]} value"])):
+        if owner := (
+            names[at - 1] if follows else match[1] and by_spelling.get(match[1], by_spelling.get(f"{match[1]}value"))
+        ):
             found[owner] = names[at]
     return found
 

@@ -5,17 +5,20 @@ from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
+import pyarrow.compute as pc
 
 from gridsentry.base.errors import InputError
-from gridsentry.cases.tables.cells import Cells, Column, drop_empty_rows, is_text, plain
+from gridsentry.cases.tables.cells import Cells, is_text, mask, plain
 from gridsentry.cases.tables.long import is_tag_name
 from gridsentry.cases.tables.options import TableOptions
 from gridsentry.cases.tables.table import listed
 from gridsentry.cases.tables.time_column import is_counter_name, names_a_time
-from gridsentry.cases.tables.times import holds_times
+from gridsentry.cases.tables.times import dates_from_numbers, holds_times
 
 _COPY = re.compile(r" \(\d+\)$|(?<=\D)[._ ]?\d{1,4}$")
 _TIME_WORD = re.compile(r"(?i)^(date)?time(stamp)?|(date)?time(stamp)?$|^zeit(stempel)?|zeit(stempel)?$")
+_CLOCK_WORD = re.compile(r"(?i)(?<![a-z])((date)?time(stamp)?|zeit(stempel)?)(?![a-z])")
 # The same rows' time once more: in another zone, at the end of their period, or as they were stored.
 _SAME_ROWS = re.compile(r"utc|gmt|local|end$|^end|stop|receiv|creat|updat|modif|insert|server|export|min$|max$")
 _TELLING_ROWS = 1000
@@ -40,36 +43,53 @@ def split_by_clock(cells: Cells, options: TableOptions, ignored: Collection[str]
 
 def _clocks(cells: Cells, ignored: Collection[str]) -> list[list[str]]:
     """Each clock's columns: one, or a day's beside a time of day's."""
-    names = list(cells.columns)
-    timed = [name for name in names if holds_times(cells.columns[name]) or _is_numeric_clock(name, names)]
+    positions = {name: position for position, name in enumerate(cells.columns) if name not in ignored}
     clocks: list[list[str]] = []
-    for name in (name for name in timed if name not in ignored):
-        last = clocks[-1] if clocks else []
-        beside = len(last) == 1 and names.index(name) == names.index(last[0]) + 1
-        if beside and _are_day_and_hour(cells.columns[last[0]], cells.columns[name]):
-            last.append(name)
-        else:
-            clocks.append([name])
-    if len(clocks) < 2 or _are_named_alike(clocks) or _by_name(cells, clocks):
+    for name in positions:
+        if holds_times(cells.columns[name]) or _is_named_as_clock(name):
+            last = clocks[-1] if clocks else []
+            beside = len(last) == 1 and positions[name] == positions[last[0]] + 1
+            if beside and {_form(cells, last), _form(cells, [name])} == {"day", "hour"}:
+                last.append(name)
+            else:
+                clocks.append([name])
+    if len(clocks) < 2 or _are_named_alike(clocks):
         return clocks
-    return clocks[:1] + [
+    first, *others = [clock for clock in clocks if _form(cells, clock) != "number"] or clocks
+    others = [clock for clock in others if _form(cells, clock) == _form(cells, first)]
+    if others and _by_name(cells, [first, *others]):
+        return [first, *others]
+    if _form(cells, first) == "number":
+        return [clock for clock in (first, *others) if _numbers_are_times(cells, clock[0])]
+    return [first] + [
         clock
-        for clock in clocks[1:]
-        if _moves_on(cells, clock) and not any(_SAME_ROWS.search(plain(name)) for name in clock + clocks[0])
+        for clock in others
+        if _moves_on(cells, clock) and not any(_SAME_ROWS.search(plain(name)) for name in clock + first)
     ]
 
 
-def _is_numeric_clock(name: str, names: list[str]) -> bool:
-    """Plain numbers are a clock by their name only: `time (2)`, `time_1`, or `U time` beside `U`."""
+def _is_named_as_clock(name: str) -> bool:
     stem = _COPY.sub("", name)
-    if "time" not in plain(stem) and "zeit" not in plain(stem):
-        return False
-    return names_a_time(stem) or _tag_of(name) in map(_tag_of, (other for other in names if other != name))
+    return _CLOCK_WORD.search(stem) is not None or ("time" in stem.lower() and names_a_time(stem))
 
 
-def _are_day_and_hour(*columns: Column) -> bool:
-    heads = (" ".join(map(str, column[:10].drop_null().to_pylist())) for column in columns)
-    return all(map(holds_times, columns)) and sum(":" in head.replace(" 00:00:00", "") for head in heads) == 1
+def _numbers_are_times(cells: Cells, name: str) -> bool:
+    """`pump time` may be a meter of running hours, unless it holds epochs."""
+    if names_a_time(_COPY.sub("", name)):
+        return True
+    numbers = pd.to_numeric(cells.columns[name][:_TELLING_ROWS].to_pandas(), errors="coerce").astype(float)
+    return dates_from_numbers(numbers[np.isfinite(numbers)], serial=False) is not None
+
+
+def _form(cells: Cells, clock: list[str]) -> str:
+    """Whether a clock is written as a `number`, a `day`, an `hour`, or a `moment` that has both."""
+    column = cells.columns[clock[0]]
+    if not holds_times(column):
+        return "number"
+    head = " ".join(map(str, column[:_TELLING_ROWS].drop_null()[:10].to_pylist()))
+    if len(clock) == 1 and ":" not in re.sub(r"(?<=-\d\d) 00:00:00", "", head):
+        return "day"
+    return "hour" if len(clock) == 1 and re.match(r"\d+:", head) else "moment"
 
 
 def _moves_on(cells: Cells, clock: list[str]) -> bool:
@@ -142,5 +162,7 @@ def _part(cells: Cells, names: list[str]) -> Cells:
         for stem, name in zip(stems, names, strict=True)
     }
     part = replace(cells, columns=columns, notes=list(cells.notes))
-    drop_empty_rows(part)
+    # A spreadsheet pads the shorter columns with nothing, or with words such as #N/A.
+    filled = [pc.match_substring_regex(one, r"\d") if is_text(one) else one.is_valid() for one in columns.values()]
+    part.drop_rows(~np.any(list(map(mask, filled)), axis=0))
     return part

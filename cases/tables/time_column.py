@@ -174,7 +174,8 @@ def _with_second_column(cells: Cells, dated: list[str], options: TableOptions) -
 def _numbered_time_of_day(cells: Cells, dated: list[str], options: TableOptions) -> tuple[pd.Series, list[str]] | None:
     """Beside a column of days: columns of hours and minutes, 1315 for 13:15, or a spreadsheet's share of a day."""
     hour = cells.find(["hour", "hour ending", "he", "hr", "stunde"])
-    name = hour or cells.find(["time", "zeit", "uhrzeit", "hhmm"])
+    days_repeat = len(cells.columns[dated[0]].unique()) < len(cells.lines)
+    name = hour or (cells.find(["time", "zeit", "uhrzeit", "hhmm"]) if days_repeat else None)
     if name is None or name in dated or (numbers := to_numbers(cells, name, options, required=bool(hour))) is None:
         return None
     names, highest = [name], np.nanmax(numbers, initial=0)

@@ -11,9 +11,8 @@ from gridsentry.cases.tables.layout import Row, is_datum
 
 _NUMBER = re.compile(r"(?P<whole>[-+]?\d[\d.,]*?)([.,](?P<decimals>\d*))?([eE](?P<sign>[-+]?)(?P<exponent>\d+))?")
 _HALF_A_NUMBER = re.compile(r"[-+]|[-+]?\d[\d.,]*([.,]|[eE][-+]?)")
-# Fewer cells do not show how a column's numbers are written.
-_LEAST_CELLS = 8
-_RECENT_CELLS = 50
+# The fewer cells a column has, the less it shows how its numbers are written.
+_FEW_CELLS, _MANY_CELLS = 8, 50
 
 
 def is_unfinished(last: Row, earlier: Sequence[Row]) -> bool:
@@ -32,7 +31,7 @@ def is_unfinished(last: Row, earlier: Sequence[Row]) -> bool:
     if _HALF_A_NUMBER.fullmatch(cell):
         return not any(map(_HALF_A_NUMBER.fullmatch, column))
     number = _NUMBER.fullmatch(cell)
-    return number is not None and len(numbers) >= _LEAST_CELLS and _is_cut_number(number, numbers)
+    return number is not None and _is_cut_number(number, numbers)
 
 
 def _is_cut_number(number: re.Match[str], column: list[re.Match[str]]) -> bool:
@@ -41,15 +40,17 @@ def _is_cut_number(number: re.Match[str], column: list[re.Match[str]]) -> bool:
         return True
     decimals = [other["decimals"] or "" for other in column]
     fewest, most = min(map(len, decimals)), max(map(len, decimals))
-    # Whoever writes 229.470 writes every decimal.
-    if fewest == most > len(number["decimals"] or "") and any(digits.endswith("0") for digits in decimals):
-        return True
-    # Others drop zeros, but a reading is seldom so round as to lose its mark, unless it has fallen to 0.
-    if fewest > 0 and most > 1 and number[0] == number["whole"] != "0":
-        return True
-    recent = column[-_RECENT_CELLS:]
+    recent = column[-_MANY_CELLS:]
     begins_another = any(other[0].startswith(number[0]) for other in recent)
-    return begins_another and 0 < _size(number) < min(map(_size, recent))
+    is_outlier = begins_another and 0 < _size(number) < min(map(_size, recent))
+    # A reading is seldom so round as to lose its mark, unless it has fallen to 0.
+    lost_its_mark = fewest > 0 and most > 1 and number[0] == number["whole"] != "0"
+    if len(column) < _FEW_CELLS:
+        return lost_its_mark and is_outlier
+    # Whoever writes 229.470 writes every decimal.
+    is_padded = fewest == most and any(digits.endswith("0") for digits in decimals)
+    lost_decimals = is_padded and len(number["decimals"] or "") < fewest
+    return lost_decimals or is_outlier or (lost_its_mark and (begins_another or len(column) >= _MANY_CELLS))
 
 
 def _size(number: re.Match[str]) -> float:

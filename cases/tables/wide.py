@@ -89,7 +89,7 @@ def _time_order(time: pd.Series, notes: list[str]) -> slice | np.ndarray:
     if backwards or not in_order:
         notes.append("The rows were not in time order, and have been sorted.")
     if repeats := np.count_nonzero(steps == 0):
-        notes.append(f"{repeats:,} rows have the time of the row before; each is a step.")
+        notes.append(f"{repeats:,} rows have the time of the row before.")
     elif len(steps) and (holes := np.count_nonzero(steps > 1.5 * np.median(steps[:10_000]))):
-        notes.append(f"The time skips ahead {holes:,} times; each row is a step all the same.")
+        notes.append(f"The time skips ahead {holes:,} times.")
     return order if in_order else np.arange(len(time))[order][np.argsort(ticks, kind="stable")]

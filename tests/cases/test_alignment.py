@@ -1,8 +1,12 @@
 """Readings with times of their own: skewed clocks, reports by exception, silence, and a time column for each tag."""
 
+import contextlib
+
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from gridsentry.base.errors import InputError
 from gridsentry.cases import replay
@@ -184,6 +188,28 @@ def test_reports_by_exception_keep_their_pass_of_the_repeated_hour():
     assert_same(found, sent.ffill().tz_localize(None))
 
 
+@pytest.mark.filterwarnings("error")
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(
+    st.lists(
+        st.tuples(st.integers(-300, 300), st.sampled_from("ABC"), st.booleans()),
+        min_size=1,
+        max_size=80,
+        unique_by=lambda reading: reading[:2],
+    ),
+    st.sampled_from([1, 7, 60]),
+)
+def test_no_value_comes_from_far_ahead_or_from_another_tag(readings, period):
+    time, tag, good = map(np.array, zip(*readings, strict=True))
+    own = {"A": 0, "B": 1000, "C": 2000}
+    long = pd.DataFrame({"time": time, "tag": tag, "value": np.where(good, time + [own[one] for one in tag], np.nan)})
+    with contextlib.suppress(InputError):
+        table = read_recording([long], TableOptions(tag_column="tag"), resample_every=f"{period}s")
+        for name, values in table.values.items():
+            assert values.dropna().isin(long["value"][tag == name]).all()
+            assert not (values - own[name] > table.time + 0.4 * period).any()
+
+
 FAST, SLOW = scans("1min")["A"], scans("1min")["B"][::2]
 BOTH = pd.concat([FAST, SLOW], axis=1)
 PIECES = {
@@ -210,6 +236,7 @@ def side_by_side(folder, header, order):
         ("Timestamp,A,Timestamp,B", "timeA valueA timeB valueB"),
         ("Timestamp,B,,Timestamp,A", "timeB valueB emptyB timeA valueA"),
         ("Details,Values,,\ntime,A,time,B", "timeA valueA timeB valueB"),
+        ("U time,A,P time,B", "epochA valueA epochB valueB"),
         (",A,,B", "timeA valueA timeB valueB"),
         ("time,A,time.1,B", "epochA valueA epochB valueB"),
         ("A,Time,B,Time", "valueA timeA valueB timeB"),
@@ -225,6 +252,25 @@ def test_a_time_column_for_each_tag(tmp_path, header, order):
     path = side_by_side(tmp_path, header, order)
     for period, expected in ((None, BOTH), ("1min", BOTH.ffill())):
         assert_same(aligned(path, period=period).rename(columns=lambda name: name[0]), expected)
+
+
+@pytest.mark.parametrize("word", ["#N/A", "No Data"])
+def test_a_short_column_may_be_padded_with_words(word):
+    frame = pd.concat([FAST.reset_index(), SLOW[:3].reset_index().astype(str)], axis=1).fillna(word)
+    assert_same(aligned(frame, period=None), pd.concat([FAST, SLOW[:3]], axis=1))
+
+
+@pytest.mark.parametrize("names", [["uptime", "up"], ["pump time", "pump"]])
+def test_running_hours_are_a_meter(names):
+    frame = scans().assign(C=np.arange(SCANS) / 4).set_axis(["A", "B", *names], axis=1)
+    assert_same(aligned(frame, period=None), frame.sort_index(axis=1))
+
+
+def test_a_day_and_its_hour_may_stand_apart():
+    frame = scans().reset_index(drop=True)
+    frame.insert(0, "Date", scans().index.strftime("%Y-%m-%d"))
+    frame.insert(3, "Time", scans().index.strftime("%H:%M"))
+    assert_same(aligned(frame, period=None), scans())
 
 
 def test_a_step_is_reported_at_its_own_tags_time():

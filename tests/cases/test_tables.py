@@ -235,6 +235,11 @@ def test_a_whole_last_row_is_read_whatever_its_value(read, last):
     assert read(csv(VOLTS).removesuffix("229.475\n") + last).values["U"].iloc[-1] == float(last)
 
 
+def test_a_short_file_needs_more_evidence_of_a_cut(read):
+    assert read("U\n229.475\n229.512\n22").values["U"].tolist() == [229.475, 229.512]
+    assert read("U\n0.75\n1.25\n1").values["U"].tolist() == [0.75, 1.25, 1]
+
+
 def test_a_cut_fraction_is_told_from_a_round_one(read):
     calm = csv(VOLTS.assign(U=RANDOM.normal(229.47, 0.005, ROWS))[:-1]) + f"{TIME.iloc[-1]},1.5,"
     assert len(read(calm + "229.4").values) == ROWS - 1
