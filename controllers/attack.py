@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from pandapower.auxiliary import pandapowerNet
@@ -15,7 +16,7 @@ from gridsentry.controllers.edits import Edits, cells
 from gridsentry.controllers.elements import find_bus
 from gridsentry.controllers.event import nonzero
 from gridsentry.controllers.meter_events import MeterEvent
-from gridsentry.controllers.model import grid_model
+from gridsentry.controllers.model import NominalGrid
 from gridsentry.controllers.statuses import OPERABLE
 from gridsentry.grid.equations import Equations
 from gridsentry.grid.meters import MeterRows
@@ -70,6 +71,7 @@ class StealthAttack(MeterEvent):
 
     def tamper(self, net: pandapowerNet, tampering: Tampering, elapsed: int) -> None:
         assert self._attacker
+        self._attacker.follow(self._stage.options)
         meters, equations = self._attacker.equations(tampering.meters, _statuses(net, self._stage.edits))
         # On top of the attacks before it, so that several together still show one state.
         state, earlier = (
@@ -99,12 +101,16 @@ class _Attacker:
     """The true grid model, which a run's attacks share, and its equations as last asked for."""
 
     def __init__(self, net: pandapowerNet) -> None:
-        self._model = grid_model(net)
+        self._grid = NominalGrid(net)
         self._asked: object = None
+
+    def follow(self, options: Mapping[str, Any] | None) -> None:
+        if self._grid.follow(options):
+            self._asked = None
 
     def equations(self, channels: tuple[str, ...], statuses: dict[str, float]) -> tuple[MeterRows, Equations]:
         if self._asked != (channels, statuses):
-            network = connect(self._model, statuses)
+            network = connect(self._grid.model, statuses)
             meters = MeterRows(network, channels)
             self._asked, self._built = (channels, statuses), (meters, Equations(network, meters.rows))
         return self._built

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from pandapower.auxiliary import pandapowerNet
-from pandapower.pypower.idx_bus import CID_P, CID_Q, CZD_P, CZD_Q
+from pandapower.pypower.idx_bus import BUS_TYPE, CID_P, CID_Q, CZD_P, CZD_Q, PQ, REF
 
 from gridsentry.base.arguments import real_number, whole_number
 from gridsentry.controllers.edits import Edits, cells, write_cells
@@ -55,9 +55,10 @@ class LoadEvent(Event):
         vm_pu = cells(net, "res_bus", "vm_pu")[place]
         if math.isnan(vm_pu):
             return
+        # What a slack or a generator makes up for, runpp works out with no dependence at all.
         for column, letter, extra, solved in (
-            ("p_mw", "p", self._power.real, node[[CID_P, CZD_P]]),
-            ("q_mvar", "q", self._power.imag, node[[CID_Q, CZD_Q]]),
+            ("p_mw", "p", self._power.real, node[[CID_P, CZD_P]] * (node[BUS_TYPE] != REF)),
+            ("q_mvar", "q", self._power.imag, node[[CID_Q, CZD_Q]] * (node[BUS_TYPE] == PQ)),
         ):
             names = (f"const_i_{letter}_percent", f"const_z_{letter}_percent")
             reported = [0 if self._row is None else cells(net, "load", name)[self._row] / 100 for name in names]

@@ -1,6 +1,7 @@
 """Turn a pandapower net into the frozen `GridModel` that monitors get."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pandapower as pp
@@ -16,7 +17,8 @@ from gridsentry.base.arrays import Complexes
 from gridsentry.base.errors import InputError
 from gridsentry.base.limits import MAX_MODEL_ERROR
 from gridsentry.base.seeds import random_stream
-from gridsentry.controllers.model_devices import devices
+from gridsentry.controllers.model_devices import copy_of_grid, devices
+from gridsentry.controllers.model_options import BRANCH_OPTIONS, in_force, model_options
 from gridsentry.grid.model import Branches, GridModel, Switch, TapChanger, scale_impedances
 
 # The ends that channels name, for each block of rows that pandapower gives a table's branches.
@@ -32,8 +34,8 @@ SWITCHED_TABLES = {"l": "line", "t": "trafo", "t3": "trafo3w"}
 TAP_POSITIONS = 41
 
 
-def grid_model(net: pandapowerNet, model_error: float = 0.0, seed: int = 0) -> GridModel:
-    """Describe `net` as it stands, without changing or solving it.
+def grid_model(net: pandapowerNet, model_error: float = 0.0, seed: int = 0, **options: Any) -> GridModel:
+    """Describe `net` as it stands, and as `runpp(net, **options)` would see it, without changing it.
 
     With `model_error`, each line's resistance and reactance are wrong by that relative standard deviation.
     """
@@ -41,7 +43,9 @@ def grid_model(net: pandapowerNet, model_error: float = 0.0, seed: int = 0) -> G
         raise InputError(f"model_error is {model_error}. Give a share from 0 to {MAX_MODEL_ERROR}, such as 0.03.")
     if net.tcsc.in_service.any():
         raise InputError("A grid model has fixed impedances, and this net has a tcsc. Replace it by an impedance.")
-    whole = _all_connected(net)
+    options = model_options(net, options)
+    whole = _all_connected(net, options)
+    options["calculate_voltage_angles"] = whole._options["calculate_voltage_angles"]
     ppc = _pd2ppc(whole)[0]
     rows, branches = _branches(net, whole, ppc)
     lookup = whole._pd2ppc_lookups["bus"]
@@ -60,18 +64,35 @@ def grid_model(net: pandapowerNet, model_error: float = 0.0, seed: int = 0) -> G
         base_kv=ppc["bus"][nodes, BASE_KV],
         point_in_service=np.concatenate([net.bus.in_service.to_numpy(bool), stars]),
         branches=branches,
-        switches=tuple(_switches(net, branches)),
+        switches=tuple(_switches(net, branches, options["neglect_open_switch_branches"])),
         tap_changers=_tap_changers(whole, ppc, rows, branches, "tap")
         | _tap_changers(whole, ppc, rows, branches, "tap2"),
-        devices=tuple(devices(net)),
+        devices=tuple(devices(net, options)),
     )
+
+
+class NominalGrid:
+    """The model of a net as a run found it. Which options the loop solves with, only its first solve tells."""
+
+    def __init__(self, net: pandapowerNet, model_error: float = 0.0, seed: int = 0) -> None:
+        self._net, self._errors = copy_of_grid(net), (model_error, seed)
+        self._options = model_options(net, {})
+        self.model = grid_model(net, *self._errors)
+
+    def follow(self, used: Mapping[str, Any] | None) -> bool:
+        """Take on the options that a solve has used, and say whether that changed the model."""
+        if not used or in_force(used) == self._options:
+            return False
+        self._options = in_force(used)
+        self.model = grid_model(self._net, *self._errors, **self._options)
+        return True
 
 
 def _has_impedance(switches: pd.DataFrame) -> pd.Series:
     return (switches.et == "b") & (switches.z_ohm > 0)
 
 
-def _all_connected(net: pandapowerNet) -> pandapowerNet:
+def _all_connected(net: pandapowerNet, options: Mapping[str, Any]) -> pandapowerNet:
     """A copy in which no bus is fused or dropped, so that pandapower builds every branch."""
     whole = pp.create_empty_network(sn_mva=net.sn_mva, f_hz=net.f_hz, add_stdtypes=False)
     for table in ("bus", "line", "trafo", "trafo3w", "impedance"):
@@ -80,24 +101,20 @@ def _all_connected(net: pandapowerNet) -> pandapowerNet:
     if "trafo_characteristic_table" in net:
         whole["trafo_characteristic_table"] = net["trafo_characteristic_table"].copy()
     pp.create_ext_grid(whole, net.bus.index[0])
-    options = net.get("user_pf_options", {})
     _init_runpp_options(
         whole,
         algorithm="nr",
-        calculate_voltage_angles=options.get("calculate_voltage_angles", True),
         init="flat",
         max_iteration="auto",
         tolerance_mva=1e-8,
-        trafo_model=options.get("trafo_model", "t"),
         trafo_loading="current",
         enforce_p_lims=False,
         enforce_q_lims=False,
         check_connectivity=False,
         voltage_depend_loads=False,
-        consider_line_temperature=options.get("consider_line_temperature", False),
         numba=False,
         lightsim2grid=False,
-        **{key: options[key] for key in ("trafo3w_losses", "switch_rx_ratio") if key in options},
+        **{name: options[name] for name in BRANCH_OPTIONS},
     )
     return whole
 
@@ -132,7 +149,8 @@ def _branches(net: pandapowerNet, whole: pandapowerNet, ppc: dict) -> tuple[np.n
     )
 
 
-def _switches(net: pandapowerNet, branches: Branches) -> Iterator[Switch]:
+def _switches(net: pandapowerNet, branches: Branches, drops_branch: bool) -> Iterator[Switch]:
+    """With `drops_branch`, an open switch disconnects both ends of its branch, which otherwise stays charged."""
     ends = {
         (element, int(branches.points[branch, side])): (branch, side)
         for branch, element in enumerate(branches.elements)
@@ -146,7 +164,7 @@ def _switches(net: pandapowerNet, branches: Branches) -> Iterator[Switch]:
         elif switch.et == "b":
             yield Switch(name, closed, points=(point[switch.bus], point[switch.element]))
         elif end := ends.get((f"{SWITCHED_TABLES[switch.et]}.{switch.element}", point[switch.bus])):
-            yield Switch(name, closed, ends=(end,))
+            yield Switch(name, closed, ends=((end[0], 0), (end[0], 1)) if drops_branch else (end,))
 
 
 def _tap_changers(

@@ -1,11 +1,14 @@
 """The loads, generators and shunts of a net, as the devices of a `GridModel`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from pandapower import LoadflowNotConverged, runpp
 from pandapower.auxiliary import pandapowerNet
 
+from gridsentry.controllers.model_options import DISPATCH_OPTIONS
 from gridsentry.grid.model import Device
 
 # Tables of scaled P and Q: each one's role, and the sign of the power that it feeds in.
@@ -16,9 +19,49 @@ SCALED_TABLES = {
     "asymmetric_load": ("load", -1),
     "asymmetric_sgen": ("generator", 1),
 }
+# A generator whose bus is this far from its set point has let the voltage go.
+RELEASED_PU = 1e-6
+# Voltage-dependent loads and a distributed slack may need more than runpp's ten.
+MAX_ITERATIONS = 50
 
 
-def devices(net: pandapowerNet) -> Iterator[Device]:
+def copy_of_grid(net: pandapowerNet) -> pandapowerNet:
+    """A copy whose tables are its own. Controllers, profiles and standard types, which may be large, are shared."""
+    return pandapowerNet({name: part.copy() if isinstance(part, pd.DataFrame) else part for name, part in net.items()})
+
+
+def devices(net: pandapowerNet, options: Mapping[str, Any]) -> Iterator[Device]:
+    """Units have the power that `runpp` gives them under `options`, and hold no voltage at a reactive limit."""
+    solved = _solved(net, options) if any(options[name] for name in DISPATCH_OPTIONS) else None
+    for device in _as_set(net, options["calculate_voltage_angles"]):
+        table, _, number = device.element.partition(".")
+        if solved is not None and table in ("gen", "sgen") and device.in_service and device.role == "generator":
+            yield _as_dispatched(device, solved[f"res_{table}"].loc[int(number)], solved)
+        else:
+            yield device
+
+
+def _solved(net: pandapowerNet, options: Mapping[str, Any]) -> pandapowerNet | None:
+    solved = copy_of_grid(net)
+    solved["user_pf_options"] = {}
+    try:
+        runpp(solved, numba=False, lightsim2grid=False, max_iteration=MAX_ITERATIONS, **options)
+    except LoadflowNotConverged:
+        # As where a profile is meant to replace the loads' ratings. The set points are then the best guess.
+        return None
+    return solved
+
+
+def _as_dispatched(unit: Device, result: pd.Series, solved: pandapowerNet) -> Device:
+    vm_pu = solved.res_bus["vm_pu"].iloc[unit.point]
+    if np.isnan(vm_pu):
+        return unit
+    if abs(vm_pu - unit.vm_pu) < RELEASED_PU:
+        return unit._replace(power=complex(result["p_mw"] / solved.sn_mva))
+    return unit._replace(power=complex(result["p_mw"], result["q_mvar"]) / solved.sn_mva, vm_pu=np.nan)
+
+
+def _as_set(net: pandapowerNet, has_angles: bool) -> Iterator[Device]:
     point = {bus: number for number, bus in enumerate(net.bus.index)}
 
     def device(table: str, row: Any, role: str, mva: complex = 0j, bus: str = "bus") -> Device:
@@ -34,7 +77,8 @@ def devices(net: pandapowerNet) -> Iterator[Device]:
         unit = device("gen", row, "generator", row.p_mw * row.scaling)._replace(vm_pu=row.vm_pu)
         yield unit._replace(role="slack", va_radian=0.0) if row.slack else unit
     for row in net.ext_grid.itertuples():
-        yield device("ext_grid", row, "slack")._replace(vm_pu=row.vm_pu, va_radian=np.radians(row.va_degree))
+        va_radian = np.radians(row.va_degree) if has_angles else 0.0
+        yield device("ext_grid", row, "slack")._replace(vm_pu=row.vm_pu, va_radian=va_radian)
     for row in net.shunt.itertuples():
         ratio = np.nan_to_num(net.bus.vn_kv.at[row.bus] / row.vn_kv, nan=1.0)
         # A characteristic table makes the power no multiple of the step: such a shunt is learnt like a load.

@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 from pandapower.auxiliary import pandapowerNet
 
-from gridsentry import controllers
 from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError
 from gridsentry.base.limits import MAX_READINGS, check_limit
@@ -22,6 +21,7 @@ from gridsentry.controllers.event import Event
 from gridsentry.controllers.layout import layout_tables
 from gridsentry.controllers.meter_events import MeterEvent
 from gridsentry.controllers.meters import find_channels
+from gridsentry.controllers.model import NominalGrid
 from gridsentry.controllers.readout import Readout
 from gridsentry.controllers.stage import Stage
 from gridsentry.protocol import Episode, Monitor
@@ -60,7 +60,7 @@ class Observation:
         self._layout = layout_tables(net, self._elements)
         self._grid, self._state_names = None, []
         if any(getattr(monitor, "reads_grid", False) for monitor in observer.monitors.values()):
-            self._grid = controllers.grid_model(net, observer.model_error, observer.seed)
+            self._grid = NominalGrid(net, observer.model_error, observer.seed)
             self._state_names = find_channels(net, ["bus.*.vm_pu", "bus.*.va_degree"])
         self._state_readout = Readout(self._state_names, len(self._state_names))
         self._true_state = StepLog((len(self._state_names),), observer.keep_steps)
@@ -103,6 +103,8 @@ class Observation:
 
     def _record(self, net: pandapowerNet) -> list[Episode]:
         stage = self._stage
+        if not self.steps_seen and self._grid and self._grid.follow(stage.options):
+            self._sentry = self._new_sentry(self._observer.monitors, self._plan.errors.noise.known)
         true, tampering = self._snapshot or (self._readout.blank(), None)
         if self._snapshot:
             self._readout.add_statuses(net, true, stage.injectors)
@@ -155,7 +157,7 @@ class Observation:
             self._plan.channels,
             baseline_steps=self._baseline_steps,
             alarm_budget_per_1000=observer.alarm_budget_per_1000,
-            grid=self._grid,
+            grid=self._grid.model if self._grid else None,
             noise=deviations,
             seed=observer.seed,
             keep_steps=observer.keep_steps,

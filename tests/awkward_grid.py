@@ -51,3 +51,12 @@ def read(net, channels):
 def solve(net):
     pp.runpp(net, numba=False, tolerance_mva=1e-11)
     return net
+
+
+def true_state(net, network):
+    state = np.concatenate([np.zeros(network.size), np.ones(network.size)])
+    angles = np.concatenate([net.res_bus.va_degree, net.res_trafo3w.va_internal_degree])
+    magnitudes = np.concatenate([net.res_bus.vm_pu, net.res_trafo3w.vm_internal_pu])
+    state[network.node_of_point] = np.radians(np.nan_to_num(angles))
+    state[network.size + network.node_of_point] = np.nan_to_num(magnitudes, nan=1)
+    return state

@@ -211,7 +211,9 @@ def test_a_fault_on_a_line_with_a_dead_end_is_refused():
         LineFault(net, 2, 0.5, 1, start=1)
 
 
-@pytest.mark.parametrize("company", ["none", "a user's controller", "an idle load", "an unlike load", "a busbar"])
+@pytest.mark.parametrize(
+    "company", ["none", "a user's controller", "an idle load", "an unlike load", "a busbar", "a unit"]
+)
 def test_a_load_step_among_voltage_dependent_loads_reads_as_the_flows_do(company):
     net = grid("case14")
     net.load = net.load.assign(const_z_p_percent=60.0, const_i_p_percent=30.0, const_z_q_percent=100.0)
@@ -223,6 +225,9 @@ def test_a_load_step_among_voltage_dependent_loads_reads_as_the_flows_do(company
     elif company == "an unlike load":
         net.load.loc[10, ["p_mw", "q_mvar"]] = 0.0
         pp.create_load(net, 13, 0.0)
+    elif company == "a unit":
+        net.load.loc[10, "q_mvar"] = 0.0
+        pp.create_gen(net, 13, 5, vm_pu=1.05)
     elif company == "a busbar":
         bus = pp.create_bus(net, net.bus.vn_kv[13])
         pp.create_switch(net, 13, bus, "b")
@@ -233,7 +238,8 @@ def test_a_load_step_among_voltage_dependent_loads_reads_as_the_flows_do(company
     for letter, unit in (("p", "mw"), ("q", "mvar")):
         arriving = -net.res_line[f"{letter}_to_{unit}"][net.line.to_bus == 13].sum()
         assert net.res_bus[f"{letter}_{unit}"][list({13, bus})].sum() == pytest.approx(arriving, abs=1e-6)
-    assert net.res_load.p_mw[net.load.bus == 13].sum() == pytest.approx(net.res_bus.p_mw[13])
+    generated = net.res_gen.p_mw[net.gen.bus == 13].sum()
+    assert net.res_load.p_mw[net.load.bus == 13].sum() - generated == pytest.approx(net.res_bus.p_mw[13])
 
 
 @both_solvers

@@ -4,7 +4,7 @@ import pickle
 import numpy as np
 import pandapower as pp
 import pytest
-from awkward_grid import awkward_net, channels_of, read, solve
+from awkward_grid import awkward_net, channels_of, read, solve, true_state
 from pandapower.toolbox import nets_equal
 
 from gridsentry.base.errors import InputError
@@ -24,15 +24,6 @@ def with_second_changer(net):
 
 NET = with_second_changer(awkward_net())
 MODEL = grid_model(NET)
-
-
-def true_state(net, network):
-    state = np.concatenate([np.zeros(network.size), np.ones(network.size)])
-    angles = np.concatenate([net.res_bus.va_degree, net.res_trafo3w.va_internal_degree])
-    magnitudes = np.concatenate([net.res_bus.vm_pu, net.res_trafo3w.vm_internal_pu])
-    state[network.node_of_point] = np.radians(np.nan_to_num(angles))
-    state[network.size + network.node_of_point] = np.nan_to_num(magnitudes, nan=1)
-    return state
 
 
 @pytest.mark.parametrize(
