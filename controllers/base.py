@@ -20,6 +20,15 @@ INJECTION_LEVEL = 1_000_000
 ORDERS_PER_RANK = 1_000_000
 # Where the loop's variables hold its stage.
 STAGE_KEY = "gridsentry_stage"
+_HOOKS = (
+    "time_step",
+    "initialize_control",
+    "level_reset",
+    "is_converged",
+    "repair_control",
+    "finalize_control",
+    "finalize_step",
+)
 
 
 class StageController(Controller):
@@ -104,4 +113,12 @@ def _begin_run(net: pandapowerNet, loop: dict[str, Any]) -> Stage:
         member._stage, member._guards_results = stage, member.injects and member is stage.injectors[0]
     for member in members:
         member.begin_run(net)
+    # The stage calls the injectors itself. Their empty hooks would only cost the loop time.
+    idle = {id(injector) for injector in stage.injectors[1:] if not _has_own_hooks(injector)}
+    for level in loop["controller_order"]:
+        level[:] = [entry for entry in level if id(entry[0]) not in idle]
     return stage
+
+
+def _has_own_hooks(controller: StageController) -> bool:
+    return any(getattr(type(controller), hook) is not getattr(StageController, hook) for hook in _HOOKS)

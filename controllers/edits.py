@@ -63,8 +63,10 @@ class Edits:
             self._swapped[table] = original, helpers.index
             net[table] = pd.concat([original, helpers]) if len(original) else helpers
 
-    def helper_results(self, net: pandapowerNet, table: str, place: int) -> pd.Series:
-        return net[f"res_{table}"].loc[self._swapped[table][1][place]]
+    def helper_results(self, net: pandapowerNet, table: str, place: int) -> dict[str, float]:
+        results = net[f"res_{table}"]
+        row = results.index.get_loc(self._swapped[table][1][place])
+        return dict(zip(results.columns.tolist(), results.to_numpy(float)[row].tolist(), strict=True))
 
     def as_solved(self, net: pandapowerNet, table: str, column: str) -> NDArray:
         """The column as it was in the last solve."""

@@ -43,7 +43,9 @@ def devices(net: pandapowerNet, options: Mapping[str, Any]) -> Iterator[Device]:
 
 def _solved(net: pandapowerNet, options: Mapping[str, Any]) -> pandapowerNet | None:
     solved = copy_of_grid(net)
-    solved["user_pf_options"] = {}
+    # Some grids reach their true solution only from the start voltages that they store.
+    stored = net.get("user_pf_options") or {}
+    solved["user_pf_options"] = {name: stored[name] for name in ("init_vm_pu", "init_va_degree") if name in stored}
     try:
         runpp(solved, numba=False, lightsim2grid=False, max_iteration=MAX_ITERATIONS, **options)
     except LoadflowNotConverged:

@@ -29,20 +29,26 @@ class _Cells:
     def results(self, net: pandapowerNet) -> Floats:
         frame = net[f"res_{self.table}"]
         self._locate(frame)
-        return np.where(self._found, frame.to_numpy(float)[self._row, self._column], np.nan)
+        return self._where_found(frame.to_numpy(float)[self._row, self._column])
 
     def statuses(self, net: pandapowerNet, planned: Edits | None) -> Floats:
         self._locate(net[self.table])
         quantity = self._quantities[0]
         if planned and quantity in SET_POINTS:
             return np.where(self._row >= 0, set_points(net, planned, self.table, quantity)[self._row], np.nan)
-        return np.where(self._found, cells(net, self.table, quantity)[self._row], np.nan)
+        return self._where_found(cells(net, self.table, quantity)[self._row])
+
+    def _where_found(self, values: Floats) -> Floats:
+        return values if self._all_found else np.where(self._found, values, np.nan)
 
     def _locate(self, frame: pd.DataFrame) -> None:
+        if frame.index is self._rows and frame.columns is self._columns:
+            return
         if not (frame.index.equals(self._rows) and frame.columns.equals(self._columns)):
             self._row = frame.index.get_indexer(self._numbers)
             self._column = frame.columns.get_indexer(self._quantities)
             self._found = (self._row >= 0) & (self._column >= 0)
+            self._all_found = self._found.all()
         self._rows, self._columns = frame.index, frame.columns
 
 

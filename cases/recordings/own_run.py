@@ -7,7 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 from gridsentry.cases.recordings.settings import ReplaySettings, replay_settings
-from gridsentry.results.file_names import MEASUREMENTS
+from gridsentry.cases.scenario.load import read_toml
+from gridsentry.results.file_names import MEASUREMENTS, SCENARIO
 from gridsentry.results.ownership import RUN, held_kind
 from gridsentry.results.run_folder import read_saved_table, read_summary
 
@@ -27,7 +28,11 @@ def with_run_defaults(settings: ReplaySettings, sources: Sequence[object]) -> tu
     defaults = {key: summary[key] for key in _INHERITED if key in summary and key not in given}
     if not settings.meters.factors and not settings.ignore and settings.map is None:
         defaults["meters.factors"] = summary.get("factors", [])
+    if "power_flow" not in given and path.with_name(SCENARIO).is_file():
+        defaults["power_flow"] = read_toml(path.with_name(SCENARIO)).get("power_flow")
     if "noise" in summary.get("tables", ()) and settings.map is None:
         noise = read_saved_table(path.parent, "noise")["sigma"]
-    logger.info("The seed, noise, factors and scoring default to those of the run in %s.", path.parent)
+    logger.info(
+        "The seed, noise, factors, power-flow options and scoring default to those of the run in %s.", path.parent
+    )
     return replay_settings(given, defaults), noise

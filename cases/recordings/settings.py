@@ -11,7 +11,7 @@ from gridsentry.base.errors import InputError
 from gridsentry.cases.grids import is_grid_file
 from gridsentry.cases.scenario.load import read_toml
 from gridsentry.cases.scenario.overrides import overridden
-from gridsentry.cases.scenario.schema import Count, Monitoring, NoiseTable, Positive
+from gridsentry.cases.scenario.schema import Count, Monitoring, NoiseTable, Positive, PowerFlow
 from gridsentry.cases.scenario.sections import Section, validated
 from gridsentry.results.result import FORMAT
 
@@ -31,6 +31,8 @@ class ReplaySettings(Monitoring):
     resample: str | None = None
     ignore: list[str] = Field(default_factory=list)
     grid: str | None = None
+    # For the grid's model.
+    power_flow: PowerFlow | None = None
     step_seconds: Positive | None = None
     meters: RecordedMeters = Field(default_factory=RecordedMeters)
 

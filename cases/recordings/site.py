@@ -43,7 +43,8 @@ def site_of(
     _check_channels(net, channels)
     needed = any(getattr(monitor, "reads_grid", False) for monitor in monitors.values())
     elements = buses_of_elements(net)
-    model = grid_model(net, settings.model_error, settings.seed) if needed else None
+    options = settings.power_flow.runpp_options() if settings.power_flow else {}
+    model = grid_model(net, settings.model_error, settings.seed, **options) if needed else None
     return Site(model, elements, layout_tables(net, elements))
 
 

@@ -26,7 +26,7 @@ def drop_observers(net: pandapowerNet) -> None:
 
 def power_flow_options(net: pandapowerNet, scenario: Scenario) -> dict[str, Any]:
     """The keywords for `runpp`, which takes no `init` beside start voltages that the grid brings."""
-    options = scenario.power_flow.model_dump(exclude_none=True, exclude={"fast"})
+    options = scenario.power_flow.runpp_options()
     if any(net.user_pf_options.get(name) is not None for name in _START):
         if options.get("init") in ("flat", "dc"):
             return options | dict.fromkeys(_START)

@@ -96,6 +96,9 @@ class PowerFlow(Section):
     numba: bool | None = None
     lightsim2grid: bool | None = None
 
+    def runpp_options(self) -> dict[str, Any]:
+        return self.model_dump(exclude_none=True, exclude={"fast"})
+
 
 class MeterSettings(Section):
     set: str | list[str] = "voltage"

@@ -246,6 +246,17 @@ def test_a_station_controller_shares_its_work_among_the_units_that_a_trip_leaves
     assert net.sgen.in_service.all()
 
 
+def test_a_users_event_keeps_the_hooks_that_it_defines():
+    class Counting(LoadStep):
+        def finalize_step(self, net, time):
+            steps.append(time)
+
+    net, steps = troubled()[0], []
+    Counting(net, 3, 1.0, start=1)
+    loop(net, range(3))
+    assert steps == [0, 1, 2]
+
+
 def test_a_loop_that_would_solve_without_the_events_is_refused():
     net, _ = troubled()
     with pytest.raises(InputError, match="ctrl_variables"):

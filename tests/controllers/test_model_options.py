@@ -11,7 +11,7 @@ from awkward_grid import awkward_net, channels_of, read, true_state
 from toys import ZScore, grid
 
 from gridsentry import InputError, StateEstimator, WlsMonitor
-from gridsentry.cases import run_scenario
+from gridsentry.cases import replay, run_scenario
 from gridsentry.cases.scenario.schema import PowerFlow
 from gridsentry.controllers import LoadNoise, Meters, Observer, StealthAttack, grid_model, simulate
 from gridsentry.grid.equations import Equations
@@ -75,9 +75,8 @@ def test_every_option_of_runpp_and_of_a_scenario_is_known():
 class Peeking(ZScore):
     reads_grid = True
 
-    def fit(self, baseline, context):
+    def prepare(self, context):
         self.grid = context.grid
-        super().fit(baseline)
 
 
 @pytest.mark.parametrize("way", ["to the loop", "in the net", "by the run function"])
@@ -96,11 +95,14 @@ def test_monitors_and_attackers_get_the_options_however_they_are_given(way):
     assert StateEstimator(expected, list(readings)).estimate(readings.loc[10]).chi_squared < 1e-6
 
 
-def test_a_scenarios_options_reach_the_estimate():
+def test_a_scenarios_options_reach_the_estimate_and_its_replay(tmp_path):
     scenario = {"grid": "create_cigre_network_mv", "steps": 60, "baseline_steps": 50, "meters": {"set": "scada"}}
     scenario |= {"power_flow": {"calculate_voltage_angles": False}, "monitors": [{"kind": "wls"}]}
-    tables = run_scenario(scenario).tables
-    assert (tables["wls.state"] - tables["true_state"]).abs().max().max() < 0.1
+    run = run_scenario(scenario)
+    run.save(tmp_path / "run")
+    again = replay(tmp_path / "run" / "measurements.parquet", ["wls"], grid=scenario["grid"])
+    for result in (run, again):
+        assert (result.tables["wls.state"] - run.tables["true_state"]).abs().max().max() < 0.1
 
 
 def test_tdpf_is_refused_by_name_where_a_model_is_needed():
