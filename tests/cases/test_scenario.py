@@ -2,11 +2,13 @@ import inspect
 import tomllib
 
 import numpy as np
+import pandapower as pp
 import pandas as pd
 import pytest
 import simbench
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from toys import grid
 
 from gridsentry import InputError
 from gridsentry.cases import bundled_cases, load_scenario, run_scenario
@@ -119,6 +121,21 @@ def test_a_users_profile_and_factors_are_found_beside_the_scenario(tmp_path):
     assert seen["wind"].tolist() == [3, 3, 3, 4, 4]
     with pytest.raises(InputError, match="Set `steps` to 5 at most"):
         run(tmp_path / "s.toml", steps=6)
+
+
+def test_asymmetric_loads_serve_a_profile_a_campaign_and_the_default_noise_as_loads_do(tmp_path):
+    net = grid("case9")
+    net.load = net.load.iloc[:0]
+    pp.create_asymmetric_load(net, 4, p_a_mw=2.0, q_a_mvar=1.0, p_b_mw=2.0)
+    pp.to_json(net, str(tmp_path / "grid.json"))
+    (tmp_path / "p.csv").write_text("asymmetric_load.0.p_a_mw\n" + "4\n" * 12)
+    scenario = RECORDING | {"grid": str(tmp_path / "grid.json"), "background": {"profile": str(tmp_path / "p.csv")}}
+    scenario["meters"] = {"set": ["bus.4.p_mw", "bus.4.q_mvar"], "noise": {"q_mvar": 0}}
+    scenario["campaign"] = {"start": 8, "duration_steps": 2, "events": [{"kind": "load_step", "delta_p_mw": 1}]}
+    result = run(scenario)
+    assert result.measurements["bus.4.q_mvar"].tolist() == pytest.approx([2] * 12)
+    assert result.tables["noise"].at["bus.4.p_mw", "sigma"] == pytest.approx(0.025 * 4)
+    assert result.truth["element"].tolist() == ["bus.4"]
 
 
 def test_a_trip_of_an_idle_unit_is_refused():
