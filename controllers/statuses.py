@@ -64,4 +64,5 @@ def _written_cells(controller: Controller) -> list[str]:
         table, rows, column = "shunt", controller.shunt_index, "step"
     else:
         return []
-    return [f"{table}.{row}.{column}" for row in np.atleast_1d(rows)]
+    # A controller may also set another one's attribute, such as the `vm_set_pu` of a tap controller.
+    return [] if table == "controller" else [f"{table}.{row}.{column}" for row in np.atleast_1d(rows)]
