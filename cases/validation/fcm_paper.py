@@ -55,7 +55,7 @@ def _delays(random: np.random.Generator) -> Iterator[Check]:
     for case in (OVERHEATING, DISCHARGE):
         for noise, overrides in (("pmu noise", {}), ("0.5 dB", {"meters.noise": "0.5 dB"})):
             right = sum(_named_at_once(run(case, random, overrides)) for _ in range(DELAY_RUNS))
-            what = f"{case}, {noise}: alarm on the first faulty sample, right line"
+            what = f"{case}, {noise}: alarm on the first faulty sample, right line by the shared estimator"
             yield Check(what, f"{right} of {DELAY_RUNS}", "all", "1 step", right == DELAY_RUNS)
 
 
@@ -69,13 +69,15 @@ def _position_errors_m(random: np.random.Generator, positions_m: Any, meters: st
 
 
 def _positions(random: np.random.Generator) -> Iterator[Check]:
+    """`fcm` only raises the alarm. The position is that of the estimator which it shares with `wls`."""
     for position, error in zip(PAPER_POSITIONS_M, _position_errors_m(random, PAPER_POSITIONS_M, "pmu"), strict=True):
-        yield Check(f"position error at {position} m", f"{error:.3f} m", "≤ 0.05 m", "≤ 0.1 m", bool(error <= 0.05))
+        what = f"shared estimator: position error at {position} m"
+        yield Check(what, f"{error:.3f} m", "≤ 0.05 m", "≤ 0.1 m", bool(error <= 0.05))
     between = random.uniform(PAPER_POSITIONS_M[0], PAPER_POSITIONS_M[-1], 10)
     for meters, target in (("pmu", 0.05), ("scada", None)):
         errors = _position_errors_m(random, between, meters)
         yield Check(
-            f"position error at {len(between)} places between, {meters} noise: mean, worst",
+            f"shared estimator: position error at {len(between)} places between, {meters} noise: mean, worst",
             f"{errors.mean():.3f} m, {errors.max():.3f} m",
             f"≤ {target} m" if target else "",
             "≤ 0.1 m",

@@ -188,5 +188,5 @@ PANELS: dict[str, Callable[..., Axes]] = {
     "Clusters of operating points": plot_clusters,
     "Memberships": plot_memberships,
     "Convergence of the searches": plot_searches,
-    "Position error along the line": plot_position_errors,
+    "The shared estimator's position error along the line": plot_position_errors,
 }

@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from gridsentry.cases import load_scenario, run_scenario
+from gridsentry.cases import Sweep, load_scenario, run_scenario
 from gridsentry.cases.validation.fcm_paper import forecast_errors
 
 
@@ -23,6 +23,16 @@ def test_a_discharge_is_placed_within_five_centimetres(metres):
     (found,) = run("fcm-discharge-30", **{"events.0.position": metres / 12}).detections.itertuples()
     assert (found.start, found.diagnosis, found.element) == (70, "line_fault", "line.29")
     assert 12 * found.position == pytest.approx(metres, abs=0.05)
+
+
+def test_the_position_is_the_same_with_one_cluster_and_a_league_says_whose_it_is(command, tmp_path):
+    monitors = "monitors=[{kind='fcm', clusters=3}, {kind='fcm', name='one', clusters=1}]"
+    printed = command("sweep", "fcm-discharge-30", "--seeds", 1, "--set", monitors, "--out", "out").stdout
+    ((_, result),) = Sweep(tmp_path / "out").results()
+    three, one = result.detections.query("start == 70")["position"]
+    assert three == pytest.approx(one, abs=1e-6)
+    for text in (printed, (tmp_path / "out" / "report.html").read_text("utf-8")):
+        assert text.count("come from the shared state estimator") == 2
 
 
 def test_voltages_alone_blame_a_bus():
