@@ -11,10 +11,12 @@ from gridsentry.base.errors import InputError
 from gridsentry.base.interrupts import interruptible, uninterrupted
 from gridsentry.base.wording import figure_text
 from gridsentry.cases.launcher.options import Shared, default_folder
+from gridsentry.cases.launcher.published import print_published
 from gridsentry.cases.launcher.terminal import print_table, progress_bar
 from gridsentry.results.file_names import DETECTIONS, REPORT
 from gridsentry.results.output_folder import OutputFolder, output_folder, write_report
 from gridsentry.results.ownership import RUN, held_kind
+from gridsentry.results.published import compare_with_published
 from gridsentry.results.result import Result
 from gridsentry.results.run_folder import run_output, save_run
 from gridsentry.results.verdicts import alarm_spans, event_text, finding_text, hits, on_since, span_text, strays
@@ -66,7 +68,11 @@ def run_to_folder(build: Callable[[], Job], source: str, inputs: Iterable[Path],
                 hint = "" if shared.no_report else ", and `gridsentry report` can add its report"
                 click.echo(f"The whole run is saved in {folder}{hint}.", err=True)
             raise
-    _print_result(result)
+    comparison = compare_with_published(result)
+    if not (comparison and comparison.alone):
+        _print_result(result)
+    if comparison:
+        print_published(comparison)
     click.echo(f"\nSaved in {folder}" + ("" if shared.no_report else f". Open {folder / REPORT}"))
     # A monitor that raised makes the command fail, once all else is kept.
     errors = {name: one["error"] for name, one in result.summary["monitors"].items() if one["error"]}

@@ -140,6 +140,20 @@ class Campaign(Section):
         return self
 
 
+class PublishedSignal(Section):
+    factor: str
+    start: Offset
+    stop: Count
+    duration: Offset
+
+
+class Published(Section):
+    """What a paper found in this scenario, to be set beside the ring's signals."""
+
+    note: str | None = None
+    signals: Annotated[list[PublishedSignal], Field(min_length=1, max_length=MAX_EVENTS)]
+
+
 class Monitoring(Section):
     """The keys that a scenario shares with the replay of a recording."""
 
@@ -174,6 +188,7 @@ class Scenario(Monitoring):
     factors: FactorFile | None = None
     campaign: Campaign | None = None
     events: list[dict[str, Any]] = Field(default_factory=list)
+    published: Published | None = None
 
     @property
     def baseline(self) -> int:

@@ -8,6 +8,7 @@ from gridsentry.base.wording import counted
 from gridsentry.report import verdict
 from gridsentry.report.gallery import Gallery
 from gridsentry.report.page import TEMPLATES, Table, render_page
+from gridsentry.report.published import published_section
 from gridsentry.report.score_table import score_tables
 from gridsentry.report.wording import duration_text, moment_text, steps_text
 from gridsentry.results.result import Result
@@ -33,6 +34,7 @@ def report_html(result: Result) -> str:
         TEMPLATES / "run.html.jinja",
         _title(tomllib.loads(scenario)),
         _subtitle(result),
+        published=published_section(result),
         headline=verdict.headline(result),
         notices=list(verdict.notices(result)),
         tiles=list(verdict.tiles(result)),

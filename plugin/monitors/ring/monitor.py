@@ -20,10 +20,10 @@ from gridsentry.monitors.ring.rings import AUGMENTED, MSR, RingRecipe
 from gridsentry.monitors.ring.settings import check_settings, window_for
 from gridsentry.monitors.ring.signals import (
     NOISE_DEVIATION,
+    factor_signals,
     rank_factors,
     signal_areas,
     signal_levels,
-    with_leading_factor,
 )
 from gridsentry.monitors.ring.surprises import chance_level, channel_changes
 from gridsentry.monitors.ring.tracker import FALL, LEVEL, Tracker
@@ -183,12 +183,11 @@ class RingMonitor:
     def tables(self, scores: pd.DataFrame) -> dict[str, pd.DataFrame]:
         """`signals`, the signal areas; and with factors `factors`, their ranking."""
         tracker = self._tracker
-        signals = signal_areas(scores["msr"], tracker.recipe.span, *self._signal_levels)
         if not tracker.factors:
-            return {"signals": signals}
+            return {"signals": signal_areas(scores["msr"], tracker.recipe.span, *self._signal_levels)}
         inner = float(tracker.weights @ self._augmented_inner)
         return {
-            "signals": with_leading_factor(signals, scores, tracker.factors),
+            "signals": factor_signals(scores, tracker.factors, tracker.recipe.span, *self._signal_levels, inner),
             "factors": rank_factors(scores, tracker.factors, inner),
         }
 
