@@ -40,11 +40,13 @@ def period_of(text: str) -> int:
 
 def resample(feed: Feed, period: int) -> Table:
     """A row at each multiple of `period` nanoseconds, with every tag's last reading that still holds."""
-    ticks = [stream.ticks for stream in feed.streams.values()]
+    # The columns of a wide table share their ticks, and so their steps.
+    clocks = {id(stream.ticks): stream.ticks for stream in feed.streams.values()}
+    ticks = list(clocks.values())
     warm_up = end_of_warm_up(ticks, period)
     steps = steps_of_readings(ticks, period, warm_up)
     first, last = min(int(own[0]) for own in steps), max(int(own[-1]) for own in steps)
-    check_size(f"{feed.source} at this period", last - first + 1, len(steps), MAX_STEPS)
+    check_size(f"{feed.source} at this period", last - first + 1, len(feed.streams), MAX_STEPS)
     # From here on, only a tag's last reading in each step counts.
     counted = [np.append(own[1:] != own[:-1], True) for own in steps]
     heard = np.zeros(last - first + 1, dtype=bool)
@@ -53,8 +55,10 @@ def resample(feed: Feed, period: int) -> Table:
         heard[steps[tag]] = True
     warm_up_step, heard_before = warm_up // period - first, np.append(0, heard.cumsum())
 
-    block = np.empty((len(steps), len(heard)))
-    for row, stream, own, kept in zip(block, feed.streams.values(), steps, counted, strict=True):
+    placed = dict(zip(clocks, zip(steps, counted, strict=True), strict=True))
+    block = np.empty((len(feed.streams), len(heard)))
+    for row, stream in zip(block, feed.streams.values(), strict=True):
+        own, kept = placed[id(stream.ticks)]
         if len(own) == len(row):
             row[:] = stream.values[kept]
         else:

@@ -47,16 +47,14 @@ class Lateness(NamedTuple):
 
 def steps_of_readings(tags: Sequence[Ticks], period: int, warm_up: int) -> list[Ticks]:
     """For each tag's ticks, their steps, counted in periods. Until the tick `warm_up`, all scans have one skew."""
-    # The columns of a wide table share their ticks, and then their steps.
-    distinct = {id(ticks): ticks for ticks in tags}
-    steps = {key: -(-ticks // period) for key, ticks in distinct.items()}
-    if any((steps[key] * period != ticks).any() for key, ticks in distinct.items()):
-        late = [lateness(ticks, period) for ticks in distinct.values()]
+    steps = [-(-ticks // period) for ticks in tags]
+    if any((own * period != ticks).any() for own, ticks in zip(steps, tags, strict=True)):
+        late = [lateness(ticks, period) for ticks in tags]
         scans, skews = scan_skews(late, warm_up // period)
-        for own, tag in zip(steps.values(), late, strict=True):
+        for own, tag in zip(steps, late, strict=True):
             in_scan = tag.delays <= np.minimum(tag.limits, skews[scans.searchsorted(tag.steps)])
             own[tag.positions[in_scan]] = tag.steps[in_scan]
-    return [steps[id(ticks)] for ticks in tags]
+    return steps
 
 
 def lateness(ticks: Ticks, period: int) -> Lateness:
