@@ -13,9 +13,9 @@ import pandas as pd
 from benchmarks import peers
 from gridsentry.base.wording import figure_text
 from gridsentry.cases import Sweep, load_scenario, sweep
-from gridsentry.cases.sweeps.league import standings
+from gridsentry.cases.sweeps.league import flaws_of, standings
 from gridsentry.cases.sweeps.shared_estimator import shared_estimator_notes
-from gridsentry.cases.sweeps.wording import TITLES, figure
+from gridsentry.cases.sweeps.wording import TITLES, applicable, figure
 from gridsentry.monitors.kinds import MONITOR_KINDS
 
 PAGE = Path(__file__).parents[1] / "docs" / "choosing-a-monitor.md"
@@ -26,7 +26,10 @@ FIRST_SEED, SEEDS = 8101, 4
 MONITORS = [{"kind": kind} for kind in MONITOR_KINDS] + [
     {"kind": peer.__name__, "name": peer.name} for peer in peers.CHARTS + peers.LIBRARIES
 ]
-_AS_RUN = ("located", "diagnosed", "median_delay", "false_alarms_per_1000", "quiet_time_in_alarm", "ms_per_step")
+_AS_RUN = (
+    *("chance_hits", "located", "median_group_size", "diagnosed", "median_delay"),
+    *("false_alarms_per_1000", "stuck_alarms", "quiet_time_in_alarm", "ms_per_step"),
+)
 COLUMNS = {"detected": TITLES["detected"], "at_equal_rate": "at an equal rate"} | {
     name: TITLES[name] for name in _AS_RUN
 }
@@ -37,7 +40,10 @@ def league_figures(study: Sweep, budget: float) -> Figures:
     """Each monitor's figures as it ran, the best first, with its share detected at the budget's measured rate."""
     (rivals,) = study.groups()
     equal = {one.monitor: figures["detected"] for one, figures in standings(rivals, budget)}
-    return {one.monitor: figures | {"at_equal_rate": equal[one.monitor]} for one, figures in standings(rivals, None)}
+    return {
+        one.monitor: applicable(one, figures) | {"at_equal_rate": equal[one.monitor], "flaws": flaws_of(one.tally)}
+        for one, figures in standings(rivals, None)
+    }
 
 
 def table_lines(league: Figures) -> Iterator[str]:
@@ -45,24 +51,26 @@ def table_lines(league: Figures) -> Iterator[str]:
     yield "|---|" + "--:|" * len(COLUMNS)
     for monitor, figures in league.items():
         name = f"**`{monitor}`**" if monitor in MONITOR_KINDS else monitor
-        yield f"| {name} | {' | '.join(_cell(monitor, figures, column) for column in COLUMNS)} |"
+        yield f"| {name} | {' | '.join(_cell(figures, column) for column in COLUMNS)} |"
 
 
-def _cell(monitor: str, figures: dict[str, Any], column: str) -> str:
+def _cell(figures: dict[str, Any], column: str) -> str:
     if column == "at_equal_rate":
         return figure({"detected": figures[column]}, "detected").text
-    # The peers name no element, and only a monitor with a grid model gives a diagnosis.
-    if (column == "located" and monitor not in MONITOR_KINDS) or (column == "diagnosed" and not figures[column]):
+    # Only a monitor with a grid model gives a diagnosis.
+    if column == "diagnosed" and not figures[column]:
         return figure_text(None)
     shown = figure(figures, column)
-    return str(shown) if column in ("detected", "false_alarms_per_1000") else shown.text
+    text = str(shown) if column in ("detected", "false_alarms_per_1000") else shown.text
+    return f"✗ {text}" if column in figures["flaws"] else text
 
 
 def losses(league: Figures, budget: float) -> Iterator[str]:
-    """A line for each of our monitors that a peer beats, or that breaks its budget."""
+    """A line for each of our monitors that has flaws, that a peer beats, or that breaks its budget."""
     theirs = pd.DataFrame({name: figures for name, figures in league.items() if name not in MONITOR_KINDS}).T
     for monitor in MONITOR_KINDS:
-        own, faults = league[monitor], []
+        own = league[monitor]
+        faults = list(own["flaws"].values())
         if better := list(theirs.index[theirs["detected"] > own["detected"]]):
             faults.append(f"detects less than {_listed(better)}")
         if also := [

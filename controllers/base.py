@@ -9,7 +9,7 @@ from gridsentry.controllers.edits import Edits
 from gridsentry.controllers.power_flow.flow import forget
 from gridsentry.controllers.running_loop import running_loop
 from gridsentry.controllers.stage import Stage
-from gridsentry.results.result import FORMAT
+from gridsentry.results.formats import FORMAT, check_format
 
 PUBLIC_MODULE = "gridsentry.controllers"
 # ConstControl's level, whose one solve we share.
@@ -108,6 +108,7 @@ class StageController(Controller):
 def _begin_run(net: pandapowerNet, loop: dict[str, Any]) -> Stage:
     forget(net)
     members = [one for level in loop["controller_order"] for one, _ in level if isinstance(one, StageController)]
+    check_format("The saved net", max((member.format for member in members), default=FORMAT))
     stage = loop[STAGE_KEY] = Stage(net, loop, members)
     for member in members:
         member._stage, member._guards_results = stage, member.injects and member is stage.injectors[0]

@@ -29,6 +29,8 @@ TAP_QUANTITIES = ("tap_pos", "tap2_pos")
 STATUS_QUANTITIES = frozenset({*TAP_QUANTITIES, *SET_POINTS, "closed", "in_service", "step"})
 # Joins the members of a group of elements that the meters cannot tell apart.
 GROUP_SEPARATOR = "|"
+# Joins elements that were struck together.
+TOGETHER_SEPARATOR = "+"
 
 _UNITS = {"pu": "pu", "mw": "MW", "mvar": "Mvar", "degree": "degrees", "ka": "kA", "kv": "kV", "percent": "%"}
 _CHANNEL = re.compile(r"([a-z][a-z0-9_]*)\.([0-9]+)\.([a-z][a-z0-9_]*)")
@@ -56,6 +58,23 @@ class Channel(NamedTuple):
         """The branch end: `from` for `p_from_mw`, and empty for a quantity that has none."""
         end = _BRANCH_END.search(self.quantity)
         return end[1] if end else ""
+
+
+class NameLists:
+    """Reads a finding's list of elements. A `known` name stays whole though it holds a separator, as "P+" does."""
+
+    def __init__(self, known: Iterable[str] = ()) -> None:
+        separators = GROUP_SEPARATOR + TOGETHER_SEPARATOR
+        awkward = sorted({name for name in known if any(mark in name for mark in separators)}, key=len, reverse=True)
+        whole = [rf"{re.escape(name)}(?=[{separators}]|\Z)" for name in awkward]
+        self._name = re.compile("|".join([*whole, f"[^{separators}]+"]))
+
+    def split(self, listed: str | None) -> list[str]:
+        """The names in their order, each once."""
+        return list(dict.fromkeys(self._name.findall(listed or "")))
+
+    def joins_together(self, listed: str | None) -> bool:
+        return TOGETHER_SEPARATOR in self._name.sub("", listed or "")
 
 
 def parse_channel(name: str) -> Channel | None:

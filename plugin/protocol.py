@@ -76,12 +76,18 @@ class Context:
 class Finding:
     """What a monitor makes of an episode. Positions are shares of the line's length from its from-bus."""
 
+    # Alternatives are joined by "|", the likeliest first, and elements struck together by "+".
     element: str | None = None
     diagnosis: str | None = None
     position: float | None = None
     position_sigma: float | None = None
     # The channels to blame, most suspect first.
     channels: tuple[str, ...] = ()
+    # How large the change is, in `unit`; its phases, such as "bc"; and the chance that this finding is right.
+    size: float | None = None
+    unit: str | None = None
+    phase: str | None = None
+    probability: float | None = None
 
 
 @dataclass(eq=False)
@@ -99,6 +105,8 @@ class Episode:
     alarm_off: int | None = None
     absorbed: bool = False
     finding: Finding = field(default_factory=Finding)
+    # "open" until the episode is closed; then "cleared", or "new_normal" for a change that has come to stay.
+    outcome: str = "open"
 
     @property
     def element(self) -> str | None:

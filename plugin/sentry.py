@@ -25,8 +25,9 @@ from gridsentry.monitors.kinds import factors_of, named_monitors
 from gridsentry.noise import NoiseSpec, stated_noise
 from gridsentry.protocol import Context, Episode, Monitor
 from gridsentry.readings import ChannelOrder
+from gridsentry.results.records import HITS
 from gridsentry.results.result import Result, run_facts
-from gridsentry.results.scoring import GRACE_STEPS, MAX_DELAY, Scorer, detection_table
+from gridsentry.results.scoring import GRACE_STEPS, MAX_DELAY, Scorer, detection_table, hit_table
 from gridsentry.settings import BASELINE_STEPS, check_settings, checked_channels
 from gridsentry.watch import Watch
 
@@ -118,7 +119,7 @@ class Sentry:
             time = time.map(str, na_action="ignore")
         if step_seconds is None and time.dtype.kind == "M" and time.count() > 1:
             step_seconds = time.diff().median().total_seconds() or None
-        scorer = Scorer(truth, record, self._baseline_steps, max_delay, grace_steps, self._elements)
+        scorer = Scorer(truth, record, self._baseline_steps, max_delay, grace_steps, self._elements, self.channels)
         tables = {"time": time.to_frame()} if time.notna().any() else {}
         if not np.isnan(self._noise).all():
             tables["noise"] = pd.DataFrame({"sigma": self._noise}, pd.Index(self.channels, name="channel"))
@@ -130,6 +131,8 @@ class Sentry:
             tables |= {f"{name}.{own_name}": table for own_name, table in own_tables.items()}
             detections += judged
             figures[name] = counts | facts
+        if truth is not None:
+            tables[HITS] = hit_table(detections)
         summary = run_facts() | {
             "steps": len(record),
             "missing_steps": missing_steps,

@@ -12,29 +12,31 @@ from gridsentry.base.interrupts import interruptible, uninterrupted
 from gridsentry.base.wording import figure_text
 from gridsentry.cases.launcher.options import Shared, default_folder
 from gridsentry.cases.launcher.published import print_published
-from gridsentry.cases.launcher.terminal import print_table, progress_bar
+from gridsentry.cases.launcher.terminal import print_flaws, print_table, progress_bar
 from gridsentry.results.file_names import DETECTIONS, REPORT
+from gridsentry.results.flaws import flaws
 from gridsentry.results.output_folder import OutputFolder, output_folder, write_report
 from gridsentry.results.ownership import RUN, held_kind
 from gridsentry.results.published import compare_with_published
 from gridsentry.results.result import Result
 from gridsentry.results.run_folder import run_output, save_run
-from gridsentry.results.verdicts import alarm_spans, event_text, finding_text, hits, on_since, span_text, strays
+from gridsentry.results.terms import MONITORS_PER_TABLE, TERMS, applicable_figures, shown_terms, term_text
+from gridsentry.results.verdicts import (
+    alarm_spans,
+    event_text,
+    finding_text,
+    hits,
+    is_true,
+    on_since,
+    outcome_text,
+    placing_text,
+    span_text,
+    strays,
+)
 
 # Longer lists are for the files and the report.
 ROWS_SHOWN = 30
-_FIGURES = {
-    "detections": "detections",
-    "events": "events",
-    "detected": "detected",
-    "located": "located",
-    "diagnosed": "diagnosed",
-    "median_delay": "median delay",
-    "false_alarms": "false alarms",
-    "false_alarms_per_1000": "per 1000",
-    "false_alarms_per_day": "per day",
-    "ms_per_step": "ms per step",
-}
+_ONLY_IN_THE_REPORT = ("excused", "average_precision")
 
 
 class Job(Protocol):
@@ -129,10 +131,7 @@ def _report(result: Result) -> str:
 def _print_result(result: Result) -> None:
     _print_events(result)
     _print_strays(result)
-    figures = result.figures[list(_FIGURES)].astype(float).dropna(axis=1, how="all")
-    if len(figures):
-        rows = ([name, *map(figure_text, row)] for name, row in figures.iterrows())
-        print_table("Monitors", ["monitor", *(_FIGURES[name] for name in figures)], rows)
+    _print_figures(result)
     if missing := result.summary["missing_steps"]:
         click.echo(f"\n{missing:,} of {result.summary['steps']:,} steps have no readings, and are gaps.")
 
@@ -145,13 +144,14 @@ def _print_events(result: Result) -> None:
             hit = found.get((event["event"], monitor))
             if hit is None:
                 since = on_since(alarm_spans(result, monitor), event["start"])
-                outcome = ["missed", "", "" if since is None else f"alarm on since step {since}"]
+                cells = ["missed", "", "", "" if since is None else f"alarm on since step {since}"]
             else:
-                outcome = ["found", hit["delay"], finding_text(hit)]
-            rows.append([*first, monitor, *outcome])
+                verdict = placing_text(hit, event) + (", then stuck" if is_true(hit["stuck"]) else "")
+                cells = [verdict, hit["delay"], outcome_text(hit), finding_text(hit)]
+            rows.append([*first, monitor, *cells])
             first = ["", "", ""]
     if rows:
-        header = ["", "event", "steps", "monitor", "result", "delay", "finding"]
+        header = ["", "event", "steps", "monitor", "result", "delay", "outcome", "finding"]
         print_table(_title("Events", result.truth), header, rows)
 
 
@@ -159,12 +159,29 @@ def _print_strays(result: Result) -> None:
     listed = strays(result)
     timed = ["time"] if "time" in listed else []
     rows = [
-        [one["monitor"], span_text(one), *one[timed], figure_text(one["peak_score"]), finding_text(one)]
+        [
+            one["monitor"],
+            one["start"],
+            *one[timed],
+            outcome_text(one),
+            figure_text(one["peak_score"]),
+            finding_text(one),
+        ]
         for _, one in listed.head(ROWS_SHOWN).iterrows()
     ]
     if rows:
         title = _title("False alarms" if result.summary["scored"] else "Detections", listed)
-        print_table(title, ["monitor", "steps", *timed, "peak score", "finding"], rows)
+        print_table(title, ["monitor", "start", *timed, "outcome", "peak score", "finding"], rows)
+
+
+def _print_figures(result: Result) -> None:
+    monitors = {name: applicable_figures(result, name) for name in result.summary["monitors"]}
+    keys = [key for key in shown_terms(monitors) if key not in _ONLY_IN_THE_REPORT]
+    for first in range(0, len(monitors), MONITORS_PER_TABLE):
+        names = list(monitors)[first : first + MONITORS_PER_TABLE]
+        rows = ([TERMS[key][0].lower(), *(term_text(key, monitors[name]) for name in names)] for key in keys)
+        print_table("Monitors", ["", *names], rows)
+    print_flaws({name: flaws(figures) for name, figures in monitors.items()})
 
 
 def _title(what: str, table: pd.DataFrame) -> str:

@@ -76,16 +76,17 @@ def sweep(
 def _close(saved: Sweep, report: bool) -> None:
     from gridsentry.base.wording import printable
     from gridsentry.cases.launcher.closing import ROWS_SHOWN
-    from gridsentry.cases.launcher.terminal import print_table
+    from gridsentry.cases.launcher.terminal import print_flaws, print_table
     from gridsentry.cases.sweeps.folder import TABLE
     from gridsentry.cases.sweeps.shared_estimator import shared_estimator_notes
-    from gridsentry.cases.sweeps.wording import league_text
+    from gridsentry.cases.sweeps.wording import league_flaws, league_text
 
     opening = f" Open {saved.write_report()}" if report else ""
     if groups := saved.groups():
         shown = groups[: max(1, ROWS_SHOWN // len(groups[0]))]
         cut = f" (the first {len(shown)} of {len(groups):,} settings)" if len(shown) < len(groups) else ""
         print_table(f"League at the budget, with 95% intervals over seeds{cut}", *league_text(shown, None))
+        print_flaws(league_flaws(shown))
     for note in shared_estimator_notes(saved.folder, saved.design):
         click.echo(f"\n{printable(note)}")
     click.echo(f"\nSaved in {saved.folder}" + (f".{opening}" if report else ""))

@@ -1,7 +1,7 @@
 """Tables on standard output, and progress on standard error."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from rich import box
@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gridsentry.base.wording import printable
+from gridsentry.results.flaws import flaws_text
 
 # A pipe or a file has no width, and a wrapped cell could not be searched for.
 UNBOUNDED_WIDTH = 1000
@@ -23,8 +24,13 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[objec
         table.add_column(_plain(name), overflow="fold")
     for row in rows:
         table.add_row(*map(_plain, row))
-    console = Console(width=None if sys.stdout.isatty() else UNBOUNDED_WIDTH)
-    console.print(Text(f"\n{title}", "bold"), table, sep="\n")
+    _standard_output().print(Text(f"\n{title}", "bold"), table, sep="\n")
+
+
+def print_flaws(monitors: Mapping[str, Mapping[str, str]]) -> None:
+    """A line for each monitor that has flaws, where the eye ends."""
+    if lines := [printable(f"Beware: {flaws_text(name, found)}") for name, found in monitors.items() if found]:
+        _standard_output().print(Text("\n".join(["", *lines]), "bold red"))
 
 
 @contextmanager
@@ -42,6 +48,10 @@ def progress_bar(what: str, total: int, done: Callable[[], int]) -> Iterator[Non
     with Polling(*columns, console=console, refresh_per_second=4, redirect_stdout=False) as bar:
         bar.add_task(what, total=total)
         yield
+
+
+def _standard_output() -> Console:
+    return Console(width=None if sys.stdout.isatty() else UNBOUNDED_WIDTH)
 
 
 def _plain(cell: object) -> Text:

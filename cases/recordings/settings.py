@@ -11,9 +11,8 @@ from gridsentry.base.errors import InputError
 from gridsentry.cases.grids import is_grid_file
 from gridsentry.cases.scenario.load import read_toml
 from gridsentry.cases.scenario.overrides import overridden
-from gridsentry.cases.scenario.schema import Count, Monitoring, NoiseTable, Positive, PowerFlow
+from gridsentry.cases.scenario.schema import Monitoring, NoiseTable, Positive, PowerFlow
 from gridsentry.cases.scenario.sections import Section, validated
-from gridsentry.results.result import FORMAT
 
 
 class RecordedMeters(Section):
@@ -24,7 +23,6 @@ class RecordedMeters(Section):
 class ReplaySettings(Monitoring):
     """Saved as the run folder's scenario.toml, from which `gridsentry replay` repeats the run."""
 
-    format: Count = FORMAT
     recordings: list[str] = Field(default_factory=list)
     truth: str | None = None
     map: str | None = None

@@ -12,7 +12,7 @@ from gridsentry.base.limits import MAX_EVENTS, MAX_MODEL_ERROR, MAX_MONITORS, MA
 from gridsentry.cases.scenario.sections import Section, construct
 from gridsentry.cases.tables.options import TableOptions
 from gridsentry.monitors.kinds import DEFAULT_KIND
-from gridsentry.results.result import FORMAT
+from gridsentry.results.formats import FORMAT, check_format
 from gridsentry.results.scoring import GRACE_STEPS, MAX_DELAY
 from gridsentry.settings import MIN_BASELINE_STEPS, default_baseline_steps
 
@@ -157,6 +157,7 @@ class Published(Section):
 class Monitoring(Section):
     """The keys that a scenario shares with the replay of a recording."""
 
+    format: Count = FORMAT
     seed: int = 0
     baseline_steps: Annotated[int, Field(ge=MIN_BASELINE_STEPS)] | None = None
     alarm_budget_per_1000: Annotated[float, Field(gt=0, le=1000)] = 1.0
@@ -167,6 +168,14 @@ class Monitoring(Section):
     tables: dict[str, Any] = Field(default_factory=dict)
     monitors: list[dict[str, Any]] = Field(default_factory=lambda: [{"kind": DEFAULT_KIND}])
 
+    @model_validator(mode="before")
+    @classmethod
+    def _check_format(cls, table: Any) -> Any:
+        """Before all else, since a later format's new keys would be refused as mistakes."""
+        if isinstance(table, dict) and isinstance(table.get("format"), int):
+            check_format("The file", table["format"])
+        return table
+
     @property
     def table_options(self) -> TableOptions:
         return construct(TableOptions, self.tables)
@@ -175,7 +184,6 @@ class Monitoring(Section):
 class Scenario(Monitoring):
     """A whole study as data. Paths in it are absolute once `load_scenario` has read it."""
 
-    format: Count = FORMAT
     description: str | None = None
     grid: str
     steps: Count
@@ -196,8 +204,6 @@ class Scenario(Monitoring):
 
     @model_validator(mode="after")
     def _check_sizes(self) -> Self:
-        if self.format > FORMAT:
-            raise InputError(f"The file has format {self.format}; this release reads {FORMAT}. Upgrade gridsentry.")
         check_limit("steps", self.steps, MAX_STEPS, "Split the study into several runs.")
         check_limit("events", len(self.events), MAX_EVENTS, "Split the study into several runs.")
         check_limit("monitors", len(self.monitors), MAX_MONITORS, "Compare them in several runs with one seed.")

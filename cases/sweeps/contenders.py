@@ -24,6 +24,11 @@ class Contender(NamedTuple):
         own = {key: value for key, value in self.own.items() if not (_is_monitor_key(key) and value == self.monitor)}
         return f"{self.monitor} ({setting_text(own)})" if own else self.monitor
 
+    @property
+    def full_label(self) -> str:
+        """Tells it from the contenders of other groups too."""
+        return self._replace(own=self.group | self.own).label
+
 
 def is_event_key(key: str) -> bool:
     return key.partition(".")[0] in ("events", "campaign")

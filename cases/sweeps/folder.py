@@ -32,6 +32,7 @@ _HEADER_START, _HEADER_END, _HEADER_BYTES = b"seed,", b",status,error,run\n", 2*
 _SUMMARY_START = b'{\n  "format": '
 # What makes another sweep, in the order in which a difference is named.
 _DIFFERENCES = {
+    "format": "an earlier release scored it, by other rules",
     "first_seed": "its first seed differs",
     "seeds": "its number of seeds differs",
     "vary": "it varies other keys or values",

@@ -13,6 +13,7 @@ from gridsentry.cases.sweeps.contenders import Contender
 from gridsentry.cases.sweeps.table import key_column, setting_cells
 from gridsentry.cases.sweeps.tally import Tally
 from gridsentry.cases.sweeps.thresholds import LEVELS
+from gridsentry.results.flaws import flaws
 
 PER_1000 = 1000
 
@@ -37,13 +38,27 @@ def standings(rivals: Sequence[Contender], rate: float | None) -> list[tuple[Con
     ]
     order = sorted(
         range(len(rivals)),
-        key=lambda place: (-np.nan_to_num(measured[place][0][0]), measured[place][1]["false_alarms_per_1000"]),
+        key=lambda place: (
+            -np.nan_to_num(measured[place][0][0]),
+            len(flaws_of(rivals[place].tally)),
+            measured[place][1]["false_alarms_per_1000"],
+        ),
     )
     best = measured[order[0]][0]
     return [
         (rivals[place], measured[place][1] | _named("behind_best", bootstrap.interval(best - measured[place][0])))
         for place in order
     ]
+
+
+def flaws_of(tally: Tally) -> dict[str, str]:
+    """The flaws of a monitor as it ran, over all its runs."""
+    figures = {name: tally[name].sum() for name in ("detected", "located", "chance_hits", "stuck_alarms")} | {
+        "quiet_time_in_alarm": _mean(tally, "steps_in_alarm", "quiet_steps"),
+        "median_group_size": _median(tally.group_sizes),
+        "locatable": tally.group_sizes.total(),
+    }
+    return flaws(figures | ({"located": None} if tally.format == 1 else {}))
 
 
 def trade_off(tally: Tally, bootstrap: Bootstrap) -> tuple[Floats, Floats]:
@@ -65,13 +80,19 @@ def best_within(detected: Floats, false_alarms: Floats, rates: Sequence[float] |
     return np.where(np.isnan(worst[:, 0]), np.nan, shares)
 
 
+def least_delays(tally: Tally, bootstrap: Bootstrap, rates: Sequence[float] | Floats) -> Floats:
+    """The shortest mean delay within each rate of false alarms: a row per rate, a column per draw.
+
+    A miss counts as `max_delay`, or a monitor would look fast for finding only the easy events.
+    """
+    gained = tally.max_delay - bootstrap.ratios(tally.curve[:, 2], tally["logged_events"])
+    return tally.max_delay - best_within(gained, trade_off(tally, bootstrap)[1], rates)
+
+
 def _as_run(tally: Tally, bootstrap: Bootstrap) -> tuple[Floats, dict[str, Any]]:
     def share(count: str, total: str, scale: float = 1) -> Interval:
         value, low, high = bootstrap.share(bootstrap.ratios(tally[count], tally[total]), tally[total].sum())
         return scale * value, scale * low, scale * high
-
-    def mean(count: str, total: str) -> float:
-        return tally[count].sum() / tally[total].sum() if tally[total].any() else np.nan
 
     return bootstrap.ratios(tally["detected"], tally["events"]), {
         "runs": int(tally["runs"].sum()),
@@ -79,11 +100,17 @@ def _as_run(tally: Tally, bootstrap: Bootstrap) -> tuple[Floats, dict[str, Any]]
         "quiet_steps": int(tally["quiet_steps"].sum()),
         **_named("detected", share("detected", "events")),
         **_named("located", share("located", "events")),
+        **_named("narrowed", share("narrowed", "events")),
+        "median_group_size": _median(tally.group_sizes),
         **_named("diagnosed", share("diagnosed", "events")),
         **_named("false_alarms_per_1000", share("false_alarms", "quiet_steps", PER_1000)),
-        "quiet_time_in_alarm": mean("steps_in_alarm", "quiet_steps"),
+        "chance_hits": _mean(tally, "chance_hits", "events"),
+        "stuck_alarms": tally["stuck_alarms"].sum(),
+        "quiet_time_in_alarm": _mean(tally, "steps_in_alarm", "quiet_steps"),
         "median_delay": _median(tally.delays),
-        "ms_per_step": mean("ms", "steps"),
+        "detections_per_event": _mean(tally, "own_detections", "detected"),
+        "median_stop_error": _median(tally.stop_errors),
+        "ms_per_step": _mean(tally, "ms", "steps"),
     }
 
 
@@ -97,6 +124,7 @@ def _at_rate(tally: Tally, bootstrap: Bootstrap, rate: float) -> tuple[Floats, d
         "events": int(tally["logged_events"].sum()),
         "quiet_steps": int(tally["logged_quiet_steps"].sum()),
         **_named("detected", bootstrap.share(best, tally["logged_events"].sum())),
+        **_named("mean_delay", bootstrap.interval(least_delays(tally, bootstrap, [rate])[0])),
         "false_alarms_per_1000": false_alarms[0, level] if best[0] > 0 else np.nan,
         "threshold_level": LEVELS[level] if best[0] > 0 else np.nan,
     }
@@ -104,6 +132,10 @@ def _at_rate(tally: Tally, bootstrap: Bootstrap, rate: float) -> tuple[Floats, d
 
 def _named(name: str, interval: Interval) -> dict[str, float]:
     return dict(zip((name, f"{name}_low", f"{name}_high"), interval, strict=True))
+
+
+def _mean(tally: Tally, count: str, total: str) -> float:
+    return tally[count].sum() / tally[total].sum() if tally[total].any() else np.nan
 
 
 def _median(counts: Counter[int]) -> float:

@@ -22,7 +22,7 @@ from gridsentry.cases.scenario.sections import at_key
 from gridsentry.cases.sweeps.design import Design, Run
 from gridsentry.cases.sweeps.job import Job
 from gridsentry.cases.sweeps.values import checked_values, setting_text
-from gridsentry.results.result import FORMAT
+from gridsentry.results.formats import FORMAT
 
 # Up to this many settings are each built on their grid before the first run; of more, each value is built once.
 REHEARSED_SETTINGS = 64

@@ -1,6 +1,6 @@
 """A sweep's plots. Each compares contenders, such as one list of `Sweep.groups()`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
@@ -9,10 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
+from gridsentry.base.arrays import Floats
 from gridsentry.cases.sweeps.bootstrap import Bootstrap
 from gridsentry.cases.sweeps.contenders import Contender
-from gridsentry.cases.sweeps.league import PER_1000, best_within, trade_off
+from gridsentry.cases.sweeps.league import PER_1000, best_within, least_delays, trade_off
 from gridsentry.cases.sweeps.sizes import detection_by_size, smallest_steps
+from gridsentry.cases.sweeps.tally import Tally
 from gridsentry.plots import style
 from gridsentry.plots.grid import GridMap
 from gridsentry.results.run_folder import read_saved_table
@@ -42,11 +44,41 @@ def plot_sizes(rivals: Sequence[Contender], kind: str, unit: str, ax: Axes | Non
     if sizes[-1] > LINEAR_SPAN * sizes[0]:
         ax.set_xscale("log")
         _plain_ticks(ax.xaxis, sizes[-1] / sizes[0])
-    return _finished(ax, f"size ({style.plain(unit)})" if unit else "size", "events detected")
+    ax.set_xlabel(f"size ({style.plain(unit)})" if unit else "size")
+    return _of_shares(ax, "events detected")
 
 
 def plot_trade_off(rivals: Sequence[Contender], ax: Axes | None = None) -> Axes:
     """The share detected against the false alarms allowed, as the threshold moves. A marker shows the real run."""
+    ax = _against_false_alarms(
+        rivals,
+        lambda tally, bootstrap, rates: best_within(*trade_off(tally, bootstrap), rates),
+        lambda tally: tally["detected"].sum(),
+        ax,
+    )
+    return _of_shares(ax, "events detected")
+
+
+def plot_delay_trade_off(rivals: Sequence[Contender], ax: Axes | None = None) -> Axes:
+    """The mean delay against the false alarms allowed, likewise. A missed event counts as `max_delay`."""
+
+    def summed_delays(tally: Tally) -> float:
+        missed = tally["events"].sum() - tally.delays.total()
+        return sum(delay * count for delay, count in tally.delays.items()) + missed * tally.max_delay
+
+    ax = _against_false_alarms(rivals, least_delays, summed_delays, ax)
+    longest = max(one.tally.max_delay for one in rivals)
+    ax.set_ylim(-0.03 * longest, 1.03 * longest)
+    return _finished(ax, "mean delay (steps)")
+
+
+def _against_false_alarms(
+    rivals: Sequence[Contender],
+    within: Callable[[Tally, Bootstrap, Floats], Floats],
+    summed_as_run: Callable[[Tally], float],
+    ax: Axes | None,
+) -> Axes:
+    """Draw a mean over the events: the best `within` each rate, with its band, and that of the real runs."""
     quiet = max(one.tally["logged_quiet_steps"].sum() for one in rivals)
     if not quiet or not any(one.tally["logged_events"].any() for one in rivals):
         raise style.NothingToPlot("The sweep has no events, or no quiet steps.")
@@ -56,19 +88,20 @@ def plot_trade_off(rivals: Sequence[Contender], ax: Axes | None = None) -> Axes:
     rates = np.append(0, np.geomspace(single, highest, RATES_DRAWN))
     bootstrap = Bootstrap(len(rivals[0].tally.counts))
     for one, look in zip(rivals, _looks(rivals), strict=True):
-        tally, curves = one.tally, trade_off(one.tally, bootstrap)
-        best, low, high = np.array([bootstrap.interval(share) for share in best_within(*curves, rates)]).T
+        tally = one.tally
+        best, low, high = np.array([bootstrap.interval(draws) for draws in within(tally, bootstrap, rates)]).T
         ax.step(rates, best, where="post", markevery=[], **look)
         ax.fill_between(rates, low, high, step="post", color=look["color"], alpha=0.1, linewidth=0)
         if tally["events"].any() and tally["quiet_steps"].any():
             rate = PER_1000 * tally["false_alarms"].sum() / tally["quiet_steps"].sum()
-            share = tally["detected"].sum() / tally["events"].sum()
-            ax.plot(rate, share, look["marker"], color=look["color"], markeredgecolor="black", clip_on=False, zorder=3)
+            mean = summed_as_run(tally) / tally["events"].sum()
+            ax.plot(rate, mean, look["marker"], color=look["color"], markeredgecolor="black", clip_on=False, zorder=3)
     ax.axvline(budgets[0], color=style.GREY, linewidth=0.8, linestyle=":")
     ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(single)), linscale=0.3)
     ax.xaxis.set_major_formatter(_PLAIN_NUMBERS)
     ax.set_xlim(left=0)
-    return _finished(ax, "false alarms per 1000 quiet steps", "events detected")
+    ax.set_xlabel("false alarms per 1000 quiet steps")
+    return ax
 
 
 def plot_delays(rivals: Sequence[Contender], ax: Axes | None = None) -> Axes:
@@ -81,7 +114,8 @@ def plot_delays(rivals: Sequence[Contender], ax: Axes | None = None) -> Axes:
         within = np.cumsum([one.tally.delays[delay] for delay in delays.tolist()]) / max(one.tally["events"].sum(), 1)
         ax.step(delays, within, where="post", markevery=max(len(delays) // 10, 1), **look)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    return _finished(ax, "delay (steps)", "events detected by then")
+    ax.set_xlabel("delay (steps)")
+    return _of_shares(ax, "events detected by then")
 
 
 def plot_smallest_steps(contender: Contender, ax: Axes | None = None) -> Axes:
@@ -127,9 +161,14 @@ def _plain_ticks(axis: Any, span: float) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
-def _finished(ax: Axes, across: str, up: str) -> Axes:
-    ax.set(xlabel=across, ylabel=up, ylim=(-0.03, 1.03))
+def _of_shares(ax: Axes, up: str) -> Axes:
+    ax.set_ylim(-0.03, 1.03)
     ax.yaxis.set_major_formatter(PercentFormatter(1))
+    return _finished(ax, up)
+
+
+def _finished(ax: Axes, up: str) -> Axes:
+    ax.set_ylabel(up)
     ax.grid(axis="y", color="#E9EBEE")
     longest = max(map(len, ax.get_legend_handles_labels()[1]))
     style.legend_above(ax, columns=max(1, LEGEND_WIDTH // (longest + 6)))

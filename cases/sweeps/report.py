@@ -18,9 +18,11 @@ from gridsentry.cases.sweeps.sizes import DETECTABLE_SHARE
 from gridsentry.cases.sweeps.table import run_rows
 from gridsentry.cases.sweeps.thresholds import AS_RUN
 from gridsentry.cases.sweeps.values import setting_text, value_text
-from gridsentry.cases.sweeps.wording import league_text
+from gridsentry.cases.sweeps.wording import league_flaws, league_text
 from gridsentry.report.figures import HALF, Picture, picture
 from gridsentry.report.page import Cell, Table, render_page
+from gridsentry.results.flaws import flaws_text
+from gridsentry.results.formats import FORMAT_1_NOTE
 
 if TYPE_CHECKING:
     from gridsentry.cases.sweeps.saved import Sweep
@@ -52,6 +54,7 @@ def report_html(sweep: Sweep) -> str:
         pooled_keys=[key for key in design.vary if is_event_key(key)],
         notices=list(_notices(sweep, everyone, len(failed) + sum(1 for _ in failures))),
         league=_league(groups, None) if groups else None,
+        flaws=[flaws_text(*flawed) for flawed in islice(league_flaws(groups).items(), MAX_FAILURES)],
         by_event=_league_by_event(sweep, groups),
         by_kind=_by_kind(groups),
         equal_rates={f"{rate:g}": _league(groups, rate) for rate in (budget, LOOSE_BUDGETS * budget) if can_move},
@@ -66,8 +69,11 @@ def report_html(sweep: Sweep) -> str:
 
 def _notices(sweep: Sweep, everyone: Sequence[Contender], failed: int) -> Iterator[str]:
     design, groups = sweep.design, sweep.groups()
+    if sweep.format == 1:
+        yield FORMAT_1_NOTE
     if missing := sum(not run_rows(sweep.folder, run) for run in design.runs()):
-        yield f"The sweep is not finished: {counted(missing, 'run')} to go. The same command goes on."
+        remedy = "Only the release that began it can go on." if sweep.format == 1 else "The same command goes on."
+        yield f"The sweep is not finished: {counted(missing, 'run')} to go. {remedy}"
     if failed:
         yield (
             f"{counted(failed, 'run')} failed: see the end of this page. A monitor's figures leave out the runs "
@@ -89,7 +95,10 @@ def _league(groups: Sequence[Sequence[Contender]], rate: float | None) -> Table:
     shown = groups[: max(1, MAX_ROWS // len(groups[0]))]
     header, rows = league_text(shown, rate)
     note = f"The first {len(shown):,} of {len(groups):,} settings." if len(shown) < len(groups) else ""
-    cells = [[Cell(text, bounds.replace(" ", "\N{NO-BREAK SPACE}")) for text, bounds in row] for row in rows]
+    cells = [
+        [Cell(text, bounds.replace(" ", "\N{NO-BREAK SPACE}"), "bad" if flawed else "") for text, bounds, flawed in row]
+        for row in rows
+    ]
     return Table(header, cells, note, len(groups[0][0].group) + 1)
 
 
@@ -110,7 +119,7 @@ def _by_kind(groups: Sequence[Sequence[Contender]]) -> Table | None:
         events, hits = sum(number for number, _ in alike), sum(number for number, found in alike if found)
         return Cell(f"{hits / events:.0%}", f"{hits:,} of {events:,}") if events else Cell("–")
 
-    rows = [[Cell(_full_label(one)), *(cell(one, kind) for kind in kinds)] for one in everyone]
+    rows = [[Cell(one.full_label), *(cell(one, kind) for kind in kinds)] for one in everyone]
     return Table(["monitor", *(kind.replace("_", " ") for kind in kinds)], rows, numbers_from=1)
 
 
@@ -118,9 +127,9 @@ def _check(groups: Sequence[Sequence[Contender]]) -> Table:
     """How close the derived episodes come to the real ones, at the threshold where both are known."""
     rows = []
     for one in [one for rivals in groups for one in rivals][:MAX_ROWS]:
-        detected, false_alarms = one.tally.curve[:, :, AS_RUN].sum(axis=0)
+        detected, false_alarms = one.tally.curve[:, :2, AS_RUN].sum(axis=0)
         counts = one.tally["detected"].sum(), detected, one.tally["false_alarms"].sum(), false_alarms
-        rows.append([_full_label(one), *(f"{count:,.0f}" for count in counts)])
+        rows.append([one.full_label, *(f"{count:,.0f}" for count in counts)])
     return Table(["monitor", "detected, as run", "derived", "false alarms, as run", "derived"], rows, numbers_from=1)
 
 
@@ -132,6 +141,11 @@ def _curves(rivals: Sequence[Contender]) -> list[Picture]:
             "Detections against false alarms",
             partial(plots.plot_trade_off, rivals),
             "As the threshold moves, with 95% bands. Markers: the real runs. Dotted: the budget.",
+        ),
+        (
+            "Delay against false alarms",
+            partial(plots.plot_delay_trade_off, rivals),
+            "Likewise. A missed event counts as the longest delay allowed, so lower is better.",
         ),
         ("Delay", partial(plots.plot_delays, rivals), "Of all events, so a line ends at the share detected."),
         *(
@@ -147,8 +161,4 @@ def _curves(rivals: Sequence[Contender]) -> list[Picture]:
 
 
 def _map(one: Contender) -> Picture | None:
-    return picture(_full_label(one), partial(plots.plot_smallest_steps, one), size=MAP_SIZE)
-
-
-def _full_label(one: Contender) -> str:
-    return one._replace(own=one.group | one.own).label
+    return picture(one.full_label, partial(plots.plot_smallest_steps, one), size=MAP_SIZE)

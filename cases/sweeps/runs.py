@@ -1,36 +1,43 @@
 """Reading from a saved run only what a sweep's tables need, which is never its measurements."""
 
-import csv
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
+from pyarrow import Table
 from pyarrow.parquet import ParquetFile
 
 from gridsentry.base.errors import InputError
 from gridsentry.base.logs import StepRecord
-from gridsentry.results.csv_files import unguarded
-from gridsentry.results.run_folder import DETECTIONS, SCORES, TRUTH
+from gridsentry.results.file_names import SCORES, TRUTH, saved_tables
+from gridsentry.results.formats import hits_from_format_1
+from gridsentry.results.records import HITS
+from gridsentry.results.run_folder import read_detections
 from gridsentry.results.scoring import Scorer
 
 
 class Logs(NamedTuple):
-    """`delays` holds that of each detected event, by monitor and event."""
+    """`hits` holds the rows of `Result.hits`, with None where a cell is empty."""
 
     truth: pd.DataFrame
-    delays: dict[tuple[object, int], int]
+    hits: list[dict[str, Any]]
     scores: pd.DataFrame
 
 
-def read_logs(path: Path) -> Logs:
+def read_logs(path: Path, summary: dict[str, Any]) -> Logs:
     """Typed tables would take three times as long, and no other core helps with this part of a sweep."""
     try:
-        with (path / DETECTIONS).open(encoding="utf-8", newline="") as file:
-            hits = [row for row in csv.DictReader(file) if row["verdict"] == "hit"]
-        delays = {(unguarded(hit["monitor"]), int(hit["event"])): int(hit["delay"]) for hit in hits}
-        return Logs(pd.read_csv(path / TRUTH), delays, ParquetFile(path / SCORES).read(use_threads=False).to_pandas())
+        if summary["format"] == 1:
+            hits = Table.from_pandas(hits_from_format_1(read_detections(path, summary)))
+        else:
+            hits = _read(path / saved_tables(summary)[HITS])
+        return Logs(pd.read_csv(path / TRUTH), hits.to_pylist(), _read(path / SCORES).to_pandas())
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"The run in {path} is damaged: {error}. Delete it, and repeat the sweep's command.") from None
+
+
+def _read(path: Path) -> Table:
+    return ParquetFile(path).read(use_threads=False)
 
 
 def scorer_of(summary: dict[str, Any], truth: pd.DataFrame) -> Scorer:

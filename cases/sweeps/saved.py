@@ -1,5 +1,6 @@
 """A sweep's folder, opened: its table, its runs and its comparisons."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from os import PathLike
@@ -15,8 +16,11 @@ from gridsentry.cases.sweeps.folder import read_manifest, run_path, saved_summar
 from gridsentry.cases.sweeps.league import league_table
 from gridsentry.cases.sweeps.table import read_table, run_rows, setting_cells
 from gridsentry.cases.sweeps.tally import Entry, Tally, tally_runs
+from gridsentry.results.formats import FORMAT_1_NOTE
 from gridsentry.results.output_folder import write_report
 from gridsentry.results.result import Result
+
+logger = logging.getLogger(__name__)
 
 
 class Sweep:
@@ -26,6 +30,7 @@ class Sweep:
         self.folder = Path(folder)
         manifest, self.design = read_manifest(self.folder)
         self.name: str = manifest["name"]
+        self.format = int(manifest["format"])
 
     @property
     def table(self) -> pd.DataFrame:
@@ -56,6 +61,8 @@ class Sweep:
         """
         if false_alarms_per_1000 is not None:
             real_number("false_alarms_per_1000", false_alarms_per_1000, minimum=0)
+        elif self.format == 1:
+            logger.warning(FORMAT_1_NOTE)
         return league_table(self.groups(by), false_alarms_per_1000)
 
     def detection_by_size(self) -> pd.DataFrame:
@@ -81,7 +88,7 @@ class Sweep:
 
     @cached_property
     def _entries(self) -> list[Entry]:
-        return tally_runs(self.folder, self.design)
+        return tally_runs(self.folder, self.design, self.format)
 
     def _of_each(self, tabulate: Callable[[Tally], pd.DataFrame]) -> pd.DataFrame:
         rows = [

@@ -13,8 +13,7 @@ from gridsentry.cases.sweeps.design import Design, Run
 from gridsentry.cases.sweeps.folder import RUNS, TABLE, check_table, failure_path, saved_summary
 from gridsentry.cases.sweeps.values import value_cell
 from gridsentry.results.csv_files import csv_text, read_own_csv
-from gridsentry.results.records import TEXT
-from gridsentry.results.result import FIGURES
+from gridsentry.results.records import FIGURES, TEXT
 
 OK, FAILED = "ok", "failed"
 OWN_COLUMNS = ("monitor", *FIGURES, "missing_steps", "status", "error", "run")
@@ -51,7 +50,7 @@ def run_rows(folder: Path, run: Run) -> list[dict[str, Any]]:
 
 
 def write_table(folder: Path, design: Design) -> None:
-    columns = ["seed", *map(key_column, design.vary), *OWN_COLUMNS]
+    columns = _columns(design)
     rows: Iterator[list[Any]] = (
         [row.get(name) for name in columns] for run in design.runs() for row in run_rows(folder, run)
     )
@@ -69,4 +68,12 @@ def read_table(folder: Path, design: Design) -> pd.DataFrame:
     # A sweep that was killed has none yet.
     if not (folder / TABLE).exists():
         write_table(folder, design)
-    return read_own_csv(folder / TABLE, dict.fromkeys(["monitor", "status", "error", "run"], TEXT))
+    table = read_own_csv(folder / TABLE, dict.fromkeys(["monitor", "status", "error", "run"], TEXT))
+    if "narrowed" not in table:
+        # Format 1 called it `located`, and lacks the other new figures.
+        table["narrowed"] = table["located"]
+    return table.reindex(columns=list(dict.fromkeys([*_columns(design), *table.columns])))
+
+
+def _columns(design: Design) -> list[str]:
+    return ["seed", *map(key_column, design.vary), *OWN_COLUMNS]

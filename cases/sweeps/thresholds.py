@@ -5,6 +5,8 @@ was, and one level means the same in every run. The scores stay as they were log
 quiet steps, or absorbs a change, did so under its real threshold.
 """
 
+from collections import Counter
+
 import numpy as np
 
 from gridsentry.alarms.episodes import CALM_STEPS, LINGER_STEPS
@@ -41,8 +43,10 @@ def levels_held(relative: Floats, quiet: Flags) -> Floats:
     return held
 
 
-def operating_points(relative: Floats, quiet: Flags, windows: Integers) -> tuple[Integers, Integers]:
-    """The events detected and the false alarms, at each of `LEVELS`.
+def operating_points(
+    relative: Floats, quiet: Flags, windows: Integers, max_delay: int
+) -> tuple[Integers, Integers, Integers]:
+    """The events detected, the false alarms and the summed delays, at each of `LEVELS`. A miss counts as `max_delay`.
 
     `windows` holds, oldest first, each event's first row and the row after the last at which it can be detected.
     """
@@ -51,15 +55,18 @@ def operating_points(relative: Floats, quiet: Flags, windows: Integers) -> tuple
     # A step opens an episode at the levels from `held` up to, but not including, its own score.
     starts, ends = (np.sort(edge[rises & quiet]) for edge in (held, relative))
     false_alarms = np.searchsorted(starts, LEVELS, "right") - np.searchsorted(ends, LEVELS, "right")
-    detected = np.zeros(len(LEVELS), np.int64)
+    detected, delays = np.zeros((2, len(LEVELS)), np.int64)
     spent: dict[int, Flags] = {}
-    for first, stop in windows:
-        missed = np.ones(len(LEVELS), bool)
+    # Events that start together share an alarm.
+    for (first, stop), events in Counter(map(tuple, windows.tolist())).items():
+        missed, delay = np.ones(len(LEVELS), bool), np.full(len(LEVELS), max_delay)
         for row in first + np.flatnonzero(rises[first:stop]):
             taken = spent.setdefault(row, np.zeros(len(LEVELS), bool))
             hit = (held[row] <= LEVELS) & (relative[row] > LEVELS) & missed & ~taken
             taken |= hit
             missed &= ~hit
+            delay[hit] = row - first
             false_alarms -= hit & quiet[row]
-        detected += ~missed
-    return detected, false_alarms
+        detected += events * ~missed
+        delays += events * delay
+    return detected, false_alarms, delays

@@ -7,24 +7,29 @@ import pandas as pd
 
 from gridsentry.base.wording import figure_text
 from gridsentry.cases.sweeps.contenders import Contender
-from gridsentry.cases.sweeps.league import standings
+from gridsentry.cases.sweeps.league import flaws_of, standings
 from gridsentry.cases.sweeps.values import value_text
 
 TITLES = {
     "events": "events",
     "detected": "detected",
     "behind_best": "points behind the best",
+    "chance_hits": "by chance",
     "located": "located",
+    "narrowed": "narrowed",
+    "median_group_size": "median group size",
     "diagnosed": "diagnosed",
     "median_delay": "median delay",
+    "mean_delay": "mean delay",
     "false_alarms_per_1000": "false alarms per 1000",
+    "stuck_alarms": "stuck alarms",
     "quiet_time_in_alarm": "quiet time in alarm",
     "ms_per_step": "ms per step",
     "threshold_level": "threshold level",
 }
-AS_RUN_COLUMNS = tuple(name for name in TITLES if name != "threshold_level")
-AT_RATE_COLUMNS = ("events", "detected", "behind_best", "false_alarms_per_1000", "threshold_level")
-_SHARES = ("detected", "located", "diagnosed", "quiet_time_in_alarm")
+AS_RUN_COLUMNS = tuple(name for name in TITLES if name not in ("mean_delay", "threshold_level"))
+AT_RATE_COLUMNS = ("events", "detected", "behind_best", "mean_delay", "false_alarms_per_1000", "threshold_level")
+_SHARES = ("detected", "chance_hits", "located", "narrowed", "diagnosed", "quiet_time_in_alarm")
 
 
 class Figure(NamedTuple):
@@ -32,6 +37,7 @@ class Figure(NamedTuple):
 
     text: str
     bounds: str = ""
+    flawed: bool = False
 
     def __str__(self) -> str:
         return f"{self.text} ({self.bounds})" if self.bounds else self.text
@@ -50,27 +56,58 @@ def figure(figures: Mapping[str, Any], name: str) -> Figure:
     return Figure(number(value) + "%" * (name in _SHARES), bounds)
 
 
+def applicable(one: Contender, figures: Mapping[str, Any]) -> dict[str, Any]:
+    """A monitor has not failed at naming elements if it never did. Format 1's `located` is today's `narrowed`."""
+    hidden = ("located", "narrowed") if not one.tally.group_sizes else ("located",) if one.tally.format == 1 else ()
+    return {**figures, **dict.fromkeys(hidden, float("nan"))}
+
+
 def league_text(groups: Sequence[Sequence[Contender]], rate: float | None) -> tuple[list[str], list[list[Figure]]]:
     """The header and rows of a league. Its first columns are the groups' keys and the monitor."""
     ranked = [
-        (one, figures, place) for rivals in groups for place, (one, figures) in enumerate(standings(rivals, rate))
+        (one, applicable(one, figures), place)
+        for rivals in groups
+        for place, (one, figures) in enumerate(standings(rivals, rate))
     ]
-    columns = {
-        name: TITLES[name]
+    columns = [
+        name
         for name in (AS_RUN_COLUMNS if rate is None else AT_RATE_COLUMNS)
-        if any(pd.notna(figures[name]) for _, figures, _ in ranked)
-        and (name != "diagnosed" or any(figures[name] > 0 for _, figures, _ in ranked))
-        and (name != "behind_best" or len(ranked) > len(groups))
-    }
-    rows = [
-        [
-            *(Figure(value_text(value)) for value in one.group.values()),
-            Figure(one.label),
-            *(Figure("best") if name == "behind_best" and not place else figure(figures, name) for name in columns),
-        ]
-        for one, figures, place in ranked
+        if any(_is_telling(name, figures, place) for _, figures, place in ranked)
     ]
-    return [*(groups[0][0].group if groups else ()), "monitor", *columns.values()], rows
+    rows = []
+    for one, figures, place in ranked:
+        flaws = flaws_of(one.tally)
+        cells = [
+            Figure("best")
+            if name == "behind_best" and not place
+            else figure(figures, name)._replace(flawed=name in flaws)
+            for name in columns
+        ]
+        rows.append(
+            [
+                *(Figure(value_text(value)) for value in one.group.values()),
+                Figure(one.label, flawed=bool(flaws)),
+                *cells,
+            ]
+        )
+    return [*(groups[0][0].group if groups else ()), "monitor", *(TITLES[name] for name in columns)], rows
+
+
+def league_flaws(groups: Sequence[Sequence[Contender]]) -> dict[str, dict[str, str]]:
+    """The flaws of each contender that has any."""
+    return {one.full_label: flaws for rivals in groups for one in rivals if (flaws := flaws_of(one.tally))}
+
+
+def _is_telling(name: str, figures: Mapping[str, Any], place: int) -> bool:
+    """Whether a contender's figure earns its column a place in a table that is wide already."""
+    value = figures[name]
+    conditions = {
+        "behind_best": place > 0,
+        "diagnosed": value > 0,
+        "narrowed": value != figures.get("located"),
+        "median_group_size": value > 1,
+    }
+    return name == "stuck_alarms" or (pd.notna(value) and conditions.get(name, True))
 
 
 def _points(share: float) -> str:

@@ -54,9 +54,12 @@ def outcomes(results: Sequence[Result], monitor: str) -> pd.DataFrame:
     """A row for each event, with its detection's findings; and one for each false alarm, without a kind."""
     tables = []
     for result in results:
-        own = result.detections.query("monitor == @monitor and verdict != 'excused'")
+        findings = result.detections[["diagnosis", "position"]]
+        found = result.hits.query("monitor == @monitor").join(findings, on="detection")
+        false = result.detections.query("monitor == @monitor and verdict == 'false_alarm'")
         events = result.truth[["event", "kind", "position"]].rename(columns={"position": "true_position"})
-        tables.append(events.merge(own[["event", "diagnosis", "located", "position"]], how="outer", on="event"))
+        columns = ["event", "diagnosis", "located", "position"]
+        tables.append(events.merge(pd.concat([found[columns], false[columns]]), how="outer", on="event"))
     table = pd.concat(tables, ignore_index=True)
     return table.assign(right=table["kind"].map(right_diagnosis, na_action="ignore"))
 

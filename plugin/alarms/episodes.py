@@ -131,6 +131,7 @@ class Alarm:
 
     def _close(self, episode: Episode, step: int) -> None:
         episode.stop = episode.alarm_off = step
+        episode.outcome = "cleared"
         self.open.remove(episode)
         if self._calibration and not episode.absorbed:
             self._calibration.add_from_episode(episode.peak_score)

@@ -10,6 +10,10 @@ def figure_text(value: float | None) -> str:
     return f"{value:,.0f}" if float(value).is_integer() or abs(value) >= 100 else f"{value:.3g}"
 
 
+def percent_text(share: float) -> str:
+    return f"{figure_text(100 * share)}%"
+
+
 def counted(number: float, noun: str) -> str:
     """Such as "1 step" and "1,200 steps"."""
     return f"{number:,.10g} {noun}{'' if number == 1 else 's'}"

@@ -1,14 +1,12 @@
 """One detection from near: the channel that it blames, around its start."""
 
-from itertools import combinations
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError, unknown
-from gridsentry.channels import GROUP_SEPARATOR, unit_of
+from gridsentry.channels import NameLists, unit_of
 from gridsentry.plots import style
 from gridsentry.plots.heat_map import usual_values
 from gridsentry.plots.step_axis import span_steps
@@ -21,7 +19,7 @@ ONSET_ROWS = 3
 # A jump of this many standard deviations shows at a glance.
 CLEAR_JUMP = 5
 # A group of elements may have thousands of members.
-MAX_NAME_PARTS = 40
+MAX_NAMES = 40
 
 
 def plot_close_up(result: Result, detection: int = 0, channel: str | None = None, ax: Axes | None = None) -> Axes:
@@ -56,18 +54,15 @@ def steps_around(result: Result, detection: pd.Series) -> pd.Index:
     if start < steps[0]:
         raise style.NothingToPlot(f"Step {start} is no longer held, because of `keep_steps`.")
     delay = 0 if pd.isna(detection["delay"]) else max(0, detection["delay"])
-    stop = steps[-1] if pd.isna(detection["stop"]) else detection["stop"]
+    stop = steps[-1] if pd.isna(detection["alarm_off"]) else detection["alarm_off"]
     onset, raised, ended = steps.searchsorted([start - delay, start, stop])
     return steps[max(0, onset - MARGIN_ROWS) : min(ended, raised + MAX_ALARM_ROWS) + MARGIN_ROWS]
 
 
 def _blamed_channels(result: Result, detection: pd.Series) -> list[str]:
     """The channels that a detection names, the most suspect first."""
-    named = []
-    for listed in (detection["channels"], detection["element"]):
-        parts = (listed or "").split(GROUP_SEPARATOR)[:MAX_NAME_PARTS]
-        # A recording's own names may hold the separator.
-        named += [GROUP_SEPARATOR.join(parts[first:stop]) for first, stop in combinations(range(len(parts) + 1), 2)]
+    lists = NameLists(result.measurements.columns)
+    named = [*lists.split(detection["channels"]), *lists.split(detection["element"])[:MAX_NAMES]]
     return [name for name in dict.fromkeys(named) if name in result.measurements]
 
 

@@ -19,7 +19,7 @@ def confusion_table(result: Result, monitor: str) -> pd.DataFrame:
     truth = result.truth.dropna(subset="kind")
     if truth.empty or own["diagnosis"].isna().all():
         raise style.NothingToPlot(f"There are no events of a known kind, or monitor {monitor!r} diagnosed nothing.")
-    found = own[own["verdict"] == "hit"]
+    found = result.hits[result.hits["monitor"] == monitor].join(own["diagnosis"], on="detection", how="inner")
     called = {event: name or UNDIAGNOSED for event, name in zip(found["event"], found["diagnosis"], strict=True)}
     right = truth["kind"].map(right_diagnosis)
     given = truth["event"].map(lambda event: called.get(event, MISSED))

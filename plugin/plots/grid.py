@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from gridsentry.base.arrays import Floats
-from gridsentry.channels import GROUP_SEPARATOR, element_of
+from gridsentry.channels import NameLists, element_of
 from gridsentry.plots import style
 from gridsentry.plots.grid_layout import bus_positions
 from gridsentry.results.result import Result
@@ -79,7 +79,10 @@ def plot_grid(result: Result, monitor: str | None = None, ax: Axes | None = None
     grid.draw(ax)
     _draw_truth(ax, grid, result.truth.dropna(subset="element"))
     blamed = result.detections.dropna(subset="element")
-    blamed = blamed.assign(element=[name.split(GROUP_SEPARATOR) for name in blamed["element"]]).explode("element")
+    lists = NameLists(result.measurements.columns)
+    blamed = (
+        blamed.assign(element=list(map(lists.split, blamed["element"]))).explode("element").dropna(subset="element")
+    )
     for name, (marker, colour), stray_marker in zip(monitors, cycle(_MONITOR_LOOKS), cycle(_STRAY_MARKERS)):
         own, label = blamed[blamed["monitor"] == name], style.plain(name, style.LABEL_WIDTH)
         look = {"color": colour, "markerfacecolor": "none"}
@@ -112,7 +115,7 @@ def _draw_truth(ax: Axes, grid: GridMap, truth: pd.DataFrame) -> None:
 
 def _join_to_truth(ax: Axes, grid: GridMap, found: pd.DataFrame, truth: pd.DataFrame, colour: str) -> None:
     """A dotted line from each wrongly blamed element to its event, lest it pass for another event's."""
-    wrong = found[~found["located"].fillna(True)]
+    wrong = found[~found["narrowed"].fillna(True)]
     if not 0 < len(wrong) <= MAX_LABELLED_PLACES:
         return
     events = truth.loc[wrong["event"]].fillna({"element": ""})

@@ -11,6 +11,7 @@ from gridsentry.base.arrays import Flags, Floats
 from gridsentry.base.errors import unknown
 from gridsentry.base.wording import printable
 from gridsentry.channels import is_status
+from gridsentry.results.verdicts import alarm_spans
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -138,8 +139,12 @@ def shade_truth(ax: Axes, result: Result, steps: pd.Index | None = None) -> None
 
 def shade_alarms(ax: Axes, result: Result, monitor: str, steps: pd.Index | None = None) -> None:
     """Mark a monitor's alarms in a strip along the bottom."""
-    own = result.detections[result.detections["monitor"] == monitor]
-    _shade(ax, result, own, steps, (0, 0.035), color=ALARM, label="alarm")
+    _shade(ax, result, live_alarms(result, monitor), steps, (0, 0.035), color=ALARM, label="alarm")
+
+
+def live_alarms(result: Result, monitor: str) -> pd.DataFrame:
+    """The spans in which a monitor's alarms were on. A detection's own `stop` may be backdated."""
+    return pd.DataFrame(alarm_spans(result, monitor), columns=["start", "stop"])
 
 
 def onsets(result: Result, steps: pd.Index) -> Floats:

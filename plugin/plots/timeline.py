@@ -16,6 +16,7 @@ ALARM_BAR = "#EAAE80"
 # Shapes tell the verdicts apart where colours cannot.
 _MARKS: dict[str, dict] = {
     "found": {"marker": "o", "color": style.BLUE, "zorder": 3},
+    "not located": {"marker": "s", "color": style.BLUE, "markerfacecolor": "white", "markersize": 5, "zorder": 3},
     "false alarm": {"marker": "X", "color": style.RED, "markersize": 8, "markeredgecolor": "white"},
     "excused": {"marker": "o", "color": style.GREY, "markerfacecolor": "white", "markersize": 5},
     "missed": {"marker": "v", "color": "black", "markerfacecolor": "white"},
@@ -23,18 +24,17 @@ _MARKS: dict[str, dict] = {
 }
 # More marks than this in a monitor's row would hide each other, and are parted into lanes.
 MAX_MARKS_IN_LINE = 30
-_LANES = {"found": -0.25, "false alarm": 0.25}
+_LANES = {"found": -0.25, "not located": -0.25, "false alarm": 0.25}
 _MARK_OF_VERDICT = {"hit": "found", "false_alarm": "false alarm", "excused": "excused"}
 
 
 def plot_timeline(result: Result, ax: Axes | None = None) -> Axes:
-    """A row of true events and a row of alarms for each monitor, marked found, false, excused or missed."""
+    """A row of true events and one of each monitor's alarms, marked found, not located, false, excused or missed."""
     steps, monitors = style.steps_of(result), list(result.summary["monitors"])
     gaps = _gaps(result)
     rows = [("true events", result.truth, style.TRUTH)] if result.summary["scored"] else []
     first_monitor = len(rows)
-    detections = result.detections
-    rows += [(name, detections[detections["monitor"] == name], ALARM_BAR) for name in monitors]
+    rows += [(name, style.live_alarms(result, name), ALARM_BAR) for name in monitors]
     rows += [("no readings", gaps, style.GREY)] if len(gaps) else []
     if not rows:
         raise style.NothingToPlot("The result has no truth and no monitors.")
@@ -69,9 +69,13 @@ def _number_events(ax: Axes, truth: pd.DataFrame, steps: pd.Index) -> None:
 def _mark_verdicts(ax: Axes, result: Result, rows: dict[str, int]) -> None:
     detections, truth, steps = result.detections, result.truth, result.scores.index
     marks = detections[["monitor", "start"]].assign(mark=detections["verdict"].map(_MARK_OF_VERDICT.get))
+    hits = result.hits
+    judged = hits["group_size"].notna() & hits["event"].isin(truth["event"][truth["element"].notna()])
+    in_place = hits["detection"][~judged | hits["located"].fillna(False)]
+    marks.loc[(marks["mark"] == "found") & ~marks.index.isin(in_place), "mark"] = "not located"
     parts = [marks if result.summary["scored"] else marks.assign(mark="detection")]
     for name in rows:
-        missed = truth[~truth["event"].isin(detections.loc[detections["monitor"] == name, "event"].dropna())]
+        missed = truth[~truth["event"].isin(hits["event"][hits["monitor"] == name])]
         parts.append(missed[["start"]].assign(monitor=name, mark="missed"))
     marks = pd.concat(parts)
     marks = marks[marks["start"].between(steps[0], steps[-1])]

@@ -16,7 +16,7 @@ from gridsentry.plots.step_axis import label_steps
 from gridsentry.report.figures import HALF, WIDE, Picture, picture
 from gridsentry.report.wording import delay_text
 from gridsentry.results.result import Result
-from gridsentry.results.verdicts import event_text, finding_text
+from gridsentry.results.verdicts import ELSEWHERE, event_text, finding_text, placing
 
 MAX_CLOSE_UPS = 12
 # With the tables, this keeps the page under 10 MiB however many monitors there are.
@@ -127,7 +127,8 @@ def _close_up_caption(result: Result, detection: pd.Series) -> str:
     verdict = {"false_alarm": "False alarm.", "excused": "Excused."}.get(detection["verdict"], "")
     if detection["verdict"] == "hit":
         event = result.truth.loc[detection["event"]]
-        verdict = f"Found event {event['event']} ({event_text(event)}) {delay_text(result, detection['delay'])}."
+        what = "Alarm elsewhere for" if placing(detection, event) == ELSEWHERE else "Found"
+        verdict = f"{what} event {event['event']} ({event_text(event)}) {delay_text(result, detection['delay'])}."
     finding = finding_text(detection)
     return f"{verdict} Finding: {finding}." if finding else verdict
 

@@ -22,15 +22,16 @@ from gridsentry import __version__
 TEMPLATES = Path(__file__).parent / "templates"
 # About a screen. Further rows are folded away.
 ROWS_UNFOLDED = 20
+Tone = Literal["", "good", "weak", "bad"]
 
 
 @dataclass(frozen=True)
 class Cell:
-    """A cell with more than text: a smaller second line, a link within the page, or a tone, which adds ✓ or ✗."""
+    """A cell with more than text: a smaller second line, a link within the page, or a tone, which adds ✓, ~ or ✗."""
 
     text: str
     note: str = ""
-    tone: Literal["", "good", "bad"] = ""
+    tone: Tone = ""
     anchor: str = ""
 
 

@@ -2,23 +2,43 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
 from gridsentry.base.arrays import Floats
-from gridsentry.base.wording import counted, figure_text
-from gridsentry.report.page import Cell, Table
+from gridsentry.base.wording import counted, figure_text, percent_text
+from gridsentry.report.page import Cell, Table, Tone
 from gridsentry.report.places import Places
-from gridsentry.report.score_table import applicable_figures
 from gridsentry.report.wording import delay_text, moment_text, steps_text
+from gridsentry.results.flaws import flaws
+from gridsentry.results.formats import FORMAT_1_NOTE
 from gridsentry.results.records import right_diagnosis
 from gridsentry.results.result import Result
-from gridsentry.results.verdicts import alarm_spans, event_text, finding_text, hits, on_since, span_text, strays
+from gridsentry.results.terms import applicable_figures
+from gridsentry.results.verdicts import (
+    ELSEWHERE,
+    FOUND,
+    NARROWED,
+    alarm_spans,
+    event_text,
+    finding_text,
+    hits,
+    is_true,
+    on_since,
+    outcome_text,
+    placing,
+    placing_text,
+    span_text,
+    strays,
+)
 
 # More monitors side by side would not fit a page.
 MONITORS_PER_TABLE = 4
 # These bound the page's size; the run's CSV files hold every row.
 MAX_OUTCOMES, MAX_DETECTIONS_LISTED = 4000, 1000
+# The first of these that a monitor has stands beside its events found. Format 1 has only the second.
+_PLACINGS = {"located": "located", "narrowed": "narrowed to a group"}
 
 
 @dataclass(frozen=True)
@@ -28,6 +48,7 @@ class Tile:
     name: str
     figure: str
     lines: list[str]
+    flaws: list[str]
 
 
 def headline(result: Result) -> str:
@@ -39,13 +60,21 @@ def headline(result: Result) -> str:
     if not summary["scored"]:
         return f"{_counted_or_no(len(result.detections), 'detection').capitalize()} in {_watched(result)}."
     several = len(summary["monitors"]) > 1
-    false = _counted_or_no(len(strays(result)), "false alarm") + (" in all" if several else "")
+    monitors = [applicable_figures(result, name) for name in summary["monitors"]]
+    alarms = [_counted_or_no(len(strays(result)), "false alarm")]
+    if stuck := sum(one["stuck_alarms"] or 0 for one in monitors):
+        alarms.append(counted(stuck, "stuck alarm"))
+    costs = " and ".join(alarms) + " in all" * several
+    if share := max(one["quiet_time_in_alarm"] or 0 for one in monitors):
+        costs += f", and {'up to ' * several}{percent_text(share)} of the quiet time in alarm"
     if not events:
-        return f"No events, and {false}."
-    found = result.detections["event"].nunique()
-    return (
-        f"{found:,} of {counted(events, 'event')} found{' by at least one monitor' if several else ''}, with {false}."
-    )
+        return f"No events, and {costs}."
+    found = f"{result.hits['event'].nunique():,} of {counted(events, 'event')} found"
+    for key, words in _PLACINGS.items():
+        if any(one[key] is not None for one in monitors):
+            found += f" and {result.hits['event'][result.hits[key]].nunique():,} {words}"
+            break
+    return f"{found}{' by at least one monitor' * several}, with {costs}."
 
 
 def notices(result: Result) -> Iterator[str]:
@@ -61,6 +90,8 @@ def notices(result: Result) -> Iterator[str]:
             yield f"Monitor {name} was stopped, and found nothing from then on. It raised {monitor['error']}"
         elif steps > baseline and result.scores[f"{name}.score"].isna().all():
             yield f"Monitor {name} gave no score at any step{' that was kept' * (held < steps)}."
+    if summary["scored"] and summary["format"] == 1:
+        yield FORMAT_1_NOTE
     if not summary["scored"]:
         yield "There is no truth to score against, so no detection is called right or false."
     if gaps := summary["missing_steps"]:
@@ -78,18 +109,31 @@ def tiles(result: Result) -> Iterator[Tile]:
         figures = applicable_figures(result, name)
         lines = ["stopped by an error"] if figures["error"] else []
         if not result.summary["scored"]:
-            yield Tile(name, counted(figures["detections"], "detection"), lines)
+            yield Tile(name, counted(figures["detections"], "detection"), lines, [])
             continue
+        found = flaws(figures)
         false, quiet = figures["false_alarms"], counted(figures["quiet_steps"], "quiet step")
-        if not figures["events"]:
-            yield Tile(name, counted(false, "false alarm"), [*lines, f"in {quiet}"])
-            continue
-        if right := [f"{figures[key]:,} {key}" for key in ("located", "diagnosed") if figures[key] is not None]:
-            lines.append(", ".join(right))
-        if figures["detected"]:
-            lines.append(f"median delay {steps_text(result, figures['median_delay'])}")
-        lines.append(f"{_counted_or_no(false, 'false alarm')} in {quiet}")
-        yield Tile(name, f"{figures['detected']:,} of {figures['events']:,} found", lines)
+        if figures["events"]:
+            placed = [f"{figures[key]:,} {words}" for key, words in _PLACINGS.items() if figures[key] is not None]
+            figure = ", ".join([f"{figures['detected']:,} of {figures['events']:,} found", *placed[:1]])
+            lines += [*_hit_lines(result, figures), f"{_counted_or_no(false, 'false alarm')} in {quiet}"]
+        else:
+            figure = counted(false, "false alarm")
+            lines.append(f"in {quiet}")
+        if figures["stuck_alarms"] == 0:
+            lines.append("no stuck alarms")
+        if figures["quiet_time_in_alarm"] is not None and "quiet_time_in_alarm" not in found:
+            lines.append(f"{percent_text(figures['quiet_time_in_alarm'])} of the quiet time in alarm")
+        yield Tile(name, figure, lines, list(found.values()))
+
+
+def _hit_lines(result: Result, figures: Mapping[str, Any]) -> Iterator[str]:
+    if figures["chance_hits"] and "chance_hits" not in flaws(figures):
+        yield f"chance alone would find {figure_text(figures['chance_hits'])}"
+    if figures["diagnosed"] is not None:
+        yield f"{figures['diagnosed']:,} diagnosed"
+    if figures["detected"]:
+        yield f"median delay {steps_text(result, figures['median_delay'])}"
 
 
 def event_tables(result: Result, close_ups: Mapping[int, str]) -> Iterator[Table]:
@@ -124,13 +168,14 @@ def detection_list(detections: pd.DataFrame, close_ups: Mapping[int, str]) -> Ta
         [
             one["monitor"],
             Cell(span_text(one), moment_text(one.get("time")), anchor=close_ups.get(row, "")),
+            outcome_text(one),
             f"{one['peak_score']:.3g}" if abs(one["peak_score"]) >= 1e6 else figure_text(one["peak_score"]),
             finding_text(one) or "–",
         ]
         for row, one in listed.iterrows()
     ]
     note = _cut_note(len(listed), len(detections), "detections.csv", "strongest")
-    return Table(["monitor", "steps", "peak score", "finding"], rows, note, unfolded=10)
+    return Table(["monitor", "steps", "outcome", "peak score", "finding"], rows, note, unfolded=10)
 
 
 def _missed(alarms: Floats, start: int) -> Cell:
@@ -142,11 +187,17 @@ def _found(result: Result, places: Places, event: pd.Series, hit: pd.Series, clo
     checks = []
     if hit["diagnosis"] and right_diagnosis(event["kind"]):
         checks.append("right diagnosis" if hit["diagnosed"] else "wrong diagnosis")
-    if hit["element"] and event["element"]:
-        checks.append("right element" if hit["located"] else places.miss_text(event["element"], hit["element"]))
+    how = placing(hit, event)
+    if hit["element"] and event["element"] and how != NARROWED:
+        checks.append("right element" if how == FOUND else places.miss_text(event["element"], hit["element"]))
     finding = ("" if hit["diagnosis"] or not hit["element"] else "blames ") + finding_text(hit)
-    note = " · ".join(filter(None, [finding, ", ".join(checks)]))
-    return Cell(f"found {delay_text(result, hit['delay'])}", note, "good", close_ups.get(hit.name, ""))
+    note = " · ".join(filter(None, [finding, ", ".join(checks), outcome_text(hit)]))
+    stuck = is_true(hit["stuck"])
+    text = (
+        f"{placing_text(hit, event)}{',' * (how != FOUND)} {delay_text(result, hit['delay'])}{', then stuck' * stuck}"
+    )
+    tone: Tone = "bad" if stuck or how == ELSEWHERE else "weak" if how == NARROWED else "good"
+    return Cell(text, note, tone, close_ups.get(hit.name, ""))
 
 
 def _watched(result: Result) -> str:

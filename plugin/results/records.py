@@ -1,6 +1,7 @@
-"""The columns of the truth and of the detections."""
+"""The columns of the truth, the detections and the hits, and the names of the figures."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -35,7 +36,54 @@ DETECTION_COLUMNS = {
     "diagnosed": "boolean",
     "position_sigma": "float64",
     "channels": TEXT,
+    "outcome": TEXT,
+    "alarm_off": "Int64",
+    "size": "float64",
+    "unit": TEXT,
+    "phase": TEXT,
+    "probability": "float64",
+    "narrowed": "boolean",
+    "group_size": "Int64",
+    "stuck": "boolean",
 }
+# The hits stand among a result's `tables`, under this name.
+HITS = "hits"
+HIT_COLUMNS = {
+    "monitor": TEXT,
+    "event": "int64",
+    "detection": "int64",
+    "delay": "int64",
+    "located": "boolean",
+    "narrowed": "boolean",
+    "group_size": "Int64",
+    "diagnosed": "boolean",
+    "stop_error": "Int64",
+}
+# The figures of each monitor in the summary, in the order in which tables show them.
+FIGURES = (
+    "detections",
+    "events",
+    "detected",
+    "located",
+    "narrowed",
+    "median_group_size",
+    "diagnosed",
+    "chance_hits",
+    "median_delay",
+    "detections_per_event",
+    "median_stop_error",
+    "false_alarms",
+    "excused",
+    "stuck_alarms",
+    "quiet_steps",
+    "false_alarms_per_1000",
+    "false_alarms_per_day",
+    "quiet_time_in_alarm",
+    "average_precision",
+    "ms_per_step",
+)
+# An event is located if its element is among this many first names of a finding.
+LOCATING_NAMES = 3
 
 
 def right_diagnosis(kind: str | None) -> str | None:
@@ -48,8 +96,17 @@ def typed(table: pd.DataFrame, columns: Mapping[str, str]) -> pd.DataFrame:
     """Give these columns their types, with None for missing text."""
     table = table.astype(dict(columns))
     for name in (name for name, dtype in columns.items() if dtype == TEXT):
-        table[name] = pd.Series([None if pd.isna(cell) else str(cell) for cell in table[name]], table.index, TEXT)
+        table[name] = _column(table[name].tolist(), TEXT).set_axis(table.index)
     return table
+
+
+def typed_rows(rows: Sequence[Mapping[str, Any]], columns: Mapping[str, str]) -> pd.DataFrame:
+    """A table of these columns of the rows, with None for missing text."""
+    return pd.DataFrame({name: _column([row[name] for row in rows], dtype) for name, dtype in columns.items()})
+
+
+def _column(cells: list[Any], dtype: str) -> pd.Series:
+    return pd.Series([None if pd.isna(cell) else str(cell) for cell in cells] if dtype == TEXT else cells, dtype=dtype)
 
 
 def truth_table(truth: pd.DataFrame | None) -> pd.DataFrame:

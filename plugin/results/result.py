@@ -13,29 +13,13 @@ import pandas as pd
 
 from gridsentry import __version__
 from gridsentry.base.wording import figure_text
-from gridsentry.results.formats import FORMAT
+from gridsentry.results.formats import FORMAT, FORMAT_1_NOTE
 from gridsentry.results.output_folder import write_report
+from gridsentry.results.records import FIGURES, HIT_COLUMNS, HITS, typed_rows
 from gridsentry.results.run_folder import RunData, load_run, run_output, save_run
 
 # The libraries whose versions can change a result.
 RECORDED_LIBRARIES = ("numpy", "scipy", "pandas", "pandapower", "simbench")
-# The figures of each monitor in the summary, in the order in which tables show them.
-FIGURES = (
-    "detections",
-    "events",
-    "detected",
-    "located",
-    "diagnosed",
-    "median_delay",
-    "false_alarms",
-    "excused",
-    "quiet_steps",
-    "false_alarms_per_1000",
-    "false_alarms_per_day",
-    "quiet_time_in_alarm",
-    "average_precision",
-    "ms_per_step",
-)
 
 
 class Result(RunData):
@@ -45,6 +29,11 @@ class Result(RunData):
     def time(self) -> pd.Series | None:
         """Each step's label or time, where there is one."""
         return self.tables["time"]["time"] if "time" in self.tables else None
+
+    @property
+    def hits(self) -> pd.DataFrame:
+        """A row for each event that a monitor found. `detection` is a row of `detections`, and may find several."""
+        return self.tables[HITS] if HITS in self.tables else typed_rows([], HIT_COLUMNS)
 
     @property
     def factors(self) -> pd.DataFrame:
@@ -86,7 +75,8 @@ class Result(RunData):
         return f"<p>{self._headline()}</p>{self._shown_figures().to_html()}"
 
     def _headline(self) -> str:
-        return f"Result of {self.summary['steps']:,} steps on {self.measurements.shape[1]:,} channels"
+        note = f". {FORMAT_1_NOTE}" if self.summary["format"] == 1 and self.summary["scored"] else ""
+        return f"Result of {self.summary['steps']:,} steps on {self.measurements.shape[1]:,} channels{note}"
 
     def _shown_figures(self) -> pd.DataFrame:
         return self.figures.astype(float).dropna(axis=1, how="all").T.map(figure_text)

@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,10 +27,16 @@ from gridsentry.results.file_names import (
     saved_tables,
     table_files,
 )
-from gridsentry.results.formats import check_format
+from gridsentry.results.formats import (
+    FORMAT_1_DETECTION_COLUMNS,
+    check_format,
+    detections_from_format_1,
+    figures_from_format_1,
+    hits_from_format_1,
+)
 from gridsentry.results.output_folder import OutputFolder, output_folder
 from gridsentry.results.ownership import RUN, SWEEP, held_kind
-from gridsentry.results.records import DETECTION_COLUMNS, TRUTH_COLUMNS
+from gridsentry.results.records import DETECTION_COLUMNS, HITS, TRUTH_COLUMNS
 
 logger = logging.getLogger(__name__)
 
@@ -91,7 +97,10 @@ def load_run(folder: Path) -> RunData:
     try:
         tables = {name: pd.read_parquet(folder / path) for name, path in saved_tables(summary).items()}
         has_scenario = SCENARIO in summary.get("files", [SCENARIO]) and (folder / SCENARIO).exists()
-        detections = read_own_csv(folder / DETECTIONS, DETECTION_COLUMNS)
+        measurements = pd.read_parquet(folder / MEASUREMENTS)
+        detections = read_detections(folder, summary, measurements.columns)
+        if summary["format"] == 1 and summary["scored"]:
+            tables[HITS] = hits_from_format_1(detections)
         if "time" in detections and tables["time"]["time"].dtype.kind == "M":
             zone = tables["time"]["time"].dt.tz
             times = pd.to_datetime(detections["time"], format="ISO8601", utc=zone is not None)
@@ -100,7 +109,7 @@ def load_run(folder: Path) -> RunData:
             detections=detections,
             truth=read_own_csv(folder / TRUTH, TRUTH_COLUMNS),
             scores=pd.read_parquet(folder / SCORES),
-            measurements=pd.read_parquet(folder / MEASUREMENTS),
+            measurements=measurements,
             summary={key: value for key, value in summary.items() if key not in ("kind", "files", "tables")},
             tables=tables,
             scenario=(folder / SCENARIO).read_text("utf-8") if has_scenario else None,
@@ -124,10 +133,18 @@ def read_summary(folder: Path) -> dict[str, Any]:
     try:
         summary = json.loads((folder / SUMMARY).read_bytes())
         written = int(summary["format"])
-    except (ValueError, KeyError, TypeError) as error:
+        if written == 1:
+            summary["monitors"] = {name: figures_from_format_1(one) for name, one in summary["monitors"].items()}
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{folder / SUMMARY} is no summary of a run: {error}. Run it again elsewhere.") from None
     check_format(folder, written)
     return summary
+
+
+def read_detections(folder: Path, summary: dict[str, Any], channels: Iterable[str] = ()) -> pd.DataFrame:
+    if summary["format"] == 1:
+        return detections_from_format_1(read_own_csv(folder / DETECTIONS, FORMAT_1_DETECTION_COLUMNS), channels)
+    return read_own_csv(folder / DETECTIONS, DETECTION_COLUMNS)
 
 
 def _damaged(folder: Path, error: Exception) -> InputError:

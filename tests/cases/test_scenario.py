@@ -60,7 +60,7 @@ def run(table, **overrides):
         ("monitors.0", {"kind": "ring", "window_steps": 80}, "window_steps.*50"),
         ("monitors", [{"kind": "scan", "name": "a"}] * 2, "Two monitors are named 'a'"),
         ("campaign", {"count": 9, "events": [{"kind": "line_trip"}]}, "events fit"),
-        ("format", 2, "Upgrade"),
+        ("format", 3, "Upgrade"),
     ],
 )
 def test_a_mistake_is_refused_by_name_with_the_nearest_choice(key, value, message):

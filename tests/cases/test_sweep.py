@@ -15,7 +15,7 @@ from sweeping import OWN_FILES, write_study
 from gridsentry import InputError, Result
 from gridsentry.cases import Sweep, load_labelled, load_plugins, load_scenario, run_scenario, sweep
 from gridsentry.cases.sweeps.values import parse_values
-from gridsentry.results.result import FIGURES
+from gridsentry.results.records import FIGURES
 
 SIZE = "events.0.delta_p_mw"
 

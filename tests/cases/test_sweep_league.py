@@ -26,14 +26,16 @@ SIZE, BUS = "events.0.delta_p_mw", "events.0.bus"
 def step_by_step(relative, quiet, windows, level):
     release = np.quantile(relative[quiet], RELEASE_SHARE)
     is_open, calm, below, undetected, false_alarms = False, 0, 0, list(map(tuple, windows)), 0
+    delays = 0
     for row, score in enumerate(relative):
         if score > level and not is_open:
             if hit := next((window for window in undetected if window[0] <= row < window[1]), None):
-                undetected.remove(hit)
+                delays += (row - hit[0]) * undetected.count(hit)
+                undetected = [window for window in undetected if window != hit]
             false_alarms += quiet[row] and not hit
         calm, below = (0, 0) if score > level else (calm + (score <= release), below + 1)
         is_open = score > level or (is_open and calm < CALM_STEPS and below < LINGER_STEPS)
-    return len(windows) - len(undetected), false_alarms
+    return len(windows) - len(undetected), false_alarms, delays + 20 * len(undetected)
 
 
 @pytest.mark.parametrize("memory", [1, 5, 60])
@@ -41,8 +43,8 @@ def test_operating_points_match_a_loop_over_steps(memory):
     random = np.random.default_rng(memory)
     relative = np.convolve(random.normal(size=900), np.ones(memory), "same") / memory**0.5 * 0.6
     quiet = random.random(900) < 0.8
-    windows = np.sort(random.integers(0, 880, 25))[:, None] + [0, 20]
-    found = np.column_stack(operating_points(relative, quiet, windows))
+    windows = np.sort(np.append(random.integers(0, 880, 25), [400, 400]))[:, None] + [0, 20]
+    found = np.column_stack(operating_points(relative, quiet, windows, 20))
     assert found[::4].tolist() == [list(step_by_step(relative, quiet, windows, level)) for level in LEVELS[::4]]
     assert found.any(axis=0).all()
 
@@ -81,7 +83,7 @@ def test_exact_bounds_are_scipys(hits):
 
 def tally(seeds=1, counts=None, **counters):
     table = pd.DataFrame(counts or {}, range(seeds)).reindex(columns=COUNTS, fill_value=0).to_numpy(float)
-    return Tally(table, np.zeros((seeds, 2, len(LEVELS))), 1.0, Path(), **counters)
+    return Tally(table, np.zeros((seeds, 3, len(LEVELS))), 1.0, Path(), **counters)
 
 
 def test_pairing_tells_apart_what_separate_intervals_cannot():
@@ -134,10 +136,13 @@ def test_the_league_adds_up_the_table(saved):
 def test_derived_episodes_are_the_real_ones_at_the_real_threshold(saved):
     (plain,) = (one.tally for one in saved.groups()[0] if one.monitor == "z")
     assert plain["detected"].sum() > 0
-    assert plain.curve[:, :, AS_RUN].T.tolist() == [plain["detected"].tolist(), plain["false_alarms"].tolist()]
+    assert plain.curve[:, :2, AS_RUN].T.tolist() == [plain["detected"].tolist(), plain["false_alarms"].tolist()]
     strict, loose = (saved.league(false_alarms_per_1000=rate).set_index("monitor") for rate in (0, 100))
     assert (strict["false_alarms_per_1000"] == 0).all()
     assert loose.loc["z", "detected"] > strict.loc["z", "detected"]
+    assert loose.loc["z", "mean_delay"] < strict.loc["z", "mean_delay"]
+    hits = pd.concat(result.hits.query("monitor == 'z'") for _, result in saved.results())
+    assert plain.curve[:, 2, AS_RUN].sum() == hits["delay"].sum() + 20 * (12 - len(hits))
 
 
 def test_the_map_shows_a_blind_spot(saved):
@@ -145,7 +150,7 @@ def test_the_map_shows_a_blind_spot(saved):
     assert steps["z", "bus.4"] == 80
     assert np.isnan(steps["z", "bus.0"])
     page = (saved.folder / "report.html").read_text()
-    assert page.count("<img") == 5
+    assert page.count("<img") == 6
     assert "could not be drawn" not in page
 
 

@@ -60,7 +60,8 @@ def test_every_plot_is_exported():
 def test_timeline_marks_each_verdict(mixed, ax):
     drawn = lines(plots.plot_timeline(mixed, ax))
     assert {name: list(points[:, 0]) for name, points in drawn.items()} == {
-        "found": [62, 140],
+        "found": [62],
+        "not located": [140],
         "false alarm": [180],
         "missed": [100],
     }

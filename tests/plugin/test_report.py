@@ -71,12 +71,12 @@ def odd_page():
 
 def test_the_verdict_comes_first_and_the_setup_last(mixed_page):
     expected = [
-        "2 of 3 events found, with 1 false alarm.",
+        "2 of 3 events found and 1 located, with 1 false alarm, and 6.15% of the quiet time in alarm.",
         "0: load_step on bus.0 60–64 2024-03-01 15:00 found after 2 steps (30 min)",
         "right diagnosis, right element",
         "1: line_trip on line.1 from bus.1 to bus.2 100–104 2024-03-02 01:00 missed",
-        "found at once load_change on bus.0 · wrong diagnosis, wrong element",
-        "False alarms monitor steps peak score finding z 180–",
+        "alarm elsewhere, at once load_change on bus.0 · wrong diagnosis, wrong element",
+        "False alarms monitor steps outcome peak score finding z 180–",
         "less than 5 steps after",
         "True events against alarms",
         "All channels",

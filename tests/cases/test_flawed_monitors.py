@@ -1,0 +1,123 @@
+"""A monitor that latches, and one that names every element, look bad wherever their figures stand."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from gridsentry import Result
+from gridsentry.cases import Sweep
+from gridsentry.report import gallery
+
+PLUGIN = """
+import numpy as np
+from gridsentry import Finding
+
+
+class Honest:
+    kind, alarm_rule = "honest", 8.0
+
+    def prepare(self, context):
+        self.elements = context.elements
+
+    def fit(self, baseline):
+        self.mean, self.deviation = baseline.mean().to_numpy(), baseline.std().to_numpy()
+
+    def score(self, values):
+        self.distances = np.abs(values - self.mean) / self.deviation
+        return self.distances.max()
+
+    def explain(self, episode):
+        if not episode.age:
+            return Finding(self.blame(), size=0.05, unit="pu", phase="b", probability=0.9)
+
+    def blame(self):
+        return self.elements[self.distances.argmax()]
+
+
+class Latching(Honest):
+    kind = "latching"
+
+    def ended(self, episode):
+        return False
+
+
+class Vague(Honest):
+    kind = "vague"
+
+    def blame(self):
+        return "|".join(self.elements)
+
+
+class Astray(Honest):
+    kind = "astray"
+
+    def blame(self):
+        return "bus.1"
+"""
+SCENARIO = """
+grid = "case9"
+steps = 120
+baseline_steps = 40
+grace_steps = 10
+events = [{ kind = "meter_bias", channel = "bus.7.vm_pu", offset = 0.05, start = 50, stop = 60 }]
+monitors = [{ kind = "latching" }, { kind = "vague" }, { kind = "astray" }, { kind = "honest" }]
+"""
+
+
+@pytest.fixture
+def launch(command, monkeypatch):
+    monkeypatch.setattr(gallery, "MAX_PICTURE_BYTES", 1)
+    Path("monitors.py").write_text(PLUGIN)
+    Path("study.toml").write_text(SCENARIO)
+
+    def launched(*arguments):
+        done = command(*arguments, "study.toml", "--plugin", "monitors.py", "--out", "out")
+        assert done.exit_code == 0, done.stderr
+        return re.sub(" +", " ", done.stdout), Path("out/report.html").read_text("utf-8")
+
+    return launched
+
+
+def marked(page, tone):
+    return re.findall(rf'class="{tone}"[^>]*>([^<]*)', page)
+
+
+def test_in_the_closing_table_and_the_report(launch):
+    printed, page = launch("run")
+    for line in (
+        "latching found, then stuck 0 open",
+        "vague one of 9 named 0 cleared at",
+        "astray alarm elsewhere 0",
+        "bus.7, phase b, 0.05 pu, 90% sure",
+        "stuck alarms 1 0 0 0",
+        "quiet time in alarm 83.3% 0% 0% 0%",
+        "Beware: Monitor latching left 1 alarm stuck on; was in alarm for 83.3% of the quiet time.",
+        "Beware: Monitor vague named 9 elements at a time",
+        "Beware: Monitor astray located 0 of the 1 event",
+    ):
+        assert line in printed
+    assert "Monitor honest" not in printed
+    assert "1 stuck alarm in all, and up to 83.3% of the quiet time in alarm." in page
+    assert page.count("tile flawed") == 3 and "1 of 1 found, 0 located" in page
+    assert marked(page, "good") == ["found at once"]
+    assert {"found at once, then stuck", "alarm elsewhere, at once"} < set(marked(page, "bad"))
+    detections = Result.load("out").detections.set_index("monitor")
+    assert detections["outcome"].to_dict() == dict.fromkeys(detections.index, "cleared") | {"latching": "open"}
+    assert detections.loc["honest", ["size", "unit", "phase", "probability"]].tolist() == [0.05, "pu", "b", 0.9]
+
+
+def test_in_the_league(launch):
+    printed, page = launch("sweep", "--seeds", "2")
+    assert re.findall(r"Beware: Monitor (\w+)", printed) == ["latching", "vague", "astray"]
+    assert {"latching", "vague", "astray", "83%", "9"} < set(marked(page, "bad")) and "honest" not in marked(
+        page, "bad"
+    )
+    league = Sweep("out").league().set_index("monitor")
+    assert league.index[0] == "honest" and (league["detected"] == 1).all()
+    assert league.loc["latching", ["stuck_alarms", "quiet_time_in_alarm", "median_stop_error"]].tolist() == [
+        2,
+        50 / 60,
+        60,
+    ]
+    assert league.loc["vague", ["located", "narrowed", "median_group_size"]].tolist() == [0, 1, 9]
