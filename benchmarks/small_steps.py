@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy.interpolate import CubicSpline
 
+from benchmarks.field.recordings import DATA
 from benchmarks.harness import Row
 from benchmarks.peers import CHARTS, LIBRARIES
-from benchmarks.recordings import DATA
 from gridsentry import Monitor, Result
 from gridsentry.alarms.episodes import CALM_STEPS
 from gridsentry.base.arrays import Floats

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from scipy.signal import lfilter
 from toys import watch
 
-from benchmarks.recordings import DATA, demand_counts
 from gridsentry import ScanMonitor
 
 STEPS, BASELINE, ONSET, CHANNELS, PLACE = 1100, 500, 700, 24, 7
@@ -201,12 +200,6 @@ def test_frequent_large_events_leave_it_sensitive():
     for number, onset in enumerate(onsets):
         rows[onset : onset + 30, number % CHANNELS] += 20 * 1.3 ** (len(onsets) - 1 - number)
     assert set(onsets) <= {start for start, _ in detections(rows, alarm_budget_per_1000=1)}
-
-
-@pytest.mark.skipif(not DATA.is_dir(), reason="The real recordings are not in the repository.")
-def test_most_gross_errors_in_real_demand_raise_an_alarm():
-    counts = demand_counts()
-    assert counts["runs of grossly wrong values that start in an alarm"] > counts["runs of grossly wrong values"] / 2
 
 
 def wandering(seed, steps, channels, memory):

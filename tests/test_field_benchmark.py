@@ -1,0 +1,31 @@
+"""The yardstick itself: it must fail a monitor that is deaf or latches, and its draws must be sound."""
+
+import numpy as np
+import pytest
+from toys import ZScore
+
+from benchmarks.field import families, table
+from benchmarks.field.stream import Setting
+
+
+class Deaf(ZScore):
+    alarm_rule = np.inf
+
+
+class Latching(ZScore):
+    def ended(self, episode):
+        return False
+
+
+@pytest.mark.parametrize(("monitor", "mistake"), [(Deaf, "an event was missed"), (Latching, "a stop is off")])
+def test_a_bad_monitor_is_wrong_in_every_draw(monitor, mistake):
+    runs = [(stream, stream.watch(monitor())) for stream in families.draws(families.outage_in_baseline, 5, 3)]
+    assert mistake in {families.mistake(*run) for run in runs}
+    assert table.line(Setting("row", list, families.share_right), "bad", runs).endswith("| right in 0 of 3 |")
+
+
+@pytest.mark.parametrize("family", families.FAMILIES)
+def test_a_draw_follows_its_seed_and_has_its_events_after_the_baseline(family):
+    (stream,), (again,), (other,) = (families.draws(family, seed, 1) for seed in (1, 1, 2))
+    assert stream.readings.equals(again.readings) and not stream.readings.equals(other.readings)
+    assert stream.truth["start"].isin(stream.readings.index[stream.baseline_steps :]).all()
