@@ -12,6 +12,7 @@ SUITES = {
     "alarms": ("alarms", "reference"),
     "faults": ("faults", "textbook test"),
     "fcm-paper": ("fcm_paper", "paper"),
+    "field": ("field", ""),
 }
 
 
