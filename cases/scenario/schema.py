@@ -1,5 +1,6 @@
 """The keys of a scenario file. Those of an event or a monitor are the parameters of its class."""
 
+import math
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
@@ -20,6 +21,7 @@ Count = Annotated[int, Field(ge=1, le=MAX_WHOLE)]
 Offset = Annotated[int, Field(ge=0, le=MAX_WHOLE)]
 Positive = Annotated[float, Field(gt=0)]
 Together = Annotated[int, Field(ge=1, le=MAX_TOGETHER)]
+OrInfinite = Annotated[float, Field(allow_inf_nan=True), BeforeValidator(lambda one: math.inf if one == "inf" else one)]
 Size = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 # A number of steps, or the lowest and the highest of a random one.
@@ -104,7 +106,7 @@ class MeterSettings(Section):
     set: str | list[str] = "voltage"
     noise: NoiseTable | None = None
     quality: str | None = None
-    noise_tails: Annotated[float, Field(allow_inf_nan=True)] | None = None
+    noise_tails: OrInfinite | None = None
     noise_memory: float | None = None
     gain_error: NoiseTable | None = None
     resolution: NoiseTable | None = None

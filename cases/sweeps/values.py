@@ -1,6 +1,7 @@
 """The values of a varied key: from the command line, from Python, and as text."""
 
 import json
+import math
 from collections.abc import Iterable, Mapping
 from pathlib import PurePath
 from typing import Any
@@ -28,8 +29,10 @@ def checked_values(key: str, values: Iterable[Any]) -> list[Any]:
     """The values as plain data, each once."""
     if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
         raise InputError(f"Give the values of {key} as a list, such as [{values!r}].")
+    # JSON has no infinity. A key that allows it, such as `noise_tails`, takes it as text too.
+    values = ["inf" if isinstance(value, float) and value == math.inf else value for value in values]
     try:
-        plain = json.loads(json.dumps(list(values), default=_plain, allow_nan=False))
+        plain = json.loads(json.dumps(values, default=_plain, allow_nan=False))
     except (TypeError, ValueError) as error:
         raise InputError(f"The values of {key} must be finite numbers, text, lists or tables: {error}") from None
     if not plain:

@@ -7,7 +7,7 @@ import pytest
 from toys import grid
 
 from gridsentry import InputError
-from gridsentry.cases import load_scenario, run_scenario
+from gridsentry.cases import load_scenario, run_scenario, sweep
 from gridsentry.controllers import Meters, MeterStuck, Observer, simulate
 
 SCENARIO = {"grid": "case9", "steps": 60, "monitors": [], "meters": {"set": "scada", "statuses": ["line.0.in_service"]}}
@@ -42,6 +42,13 @@ def test_a_saved_net_keeps_its_meters_errors():
     pd.testing.assert_frame_equal(*readings)
     assert np.mean(readings[0].isna()) == pytest.approx(0.2, abs=0.03)
     assert readings[0]["bus.4.p_mw"][20:].nunique() == 1
+
+
+def test_a_sweep_can_set_gaussian_noise_beside_heavy_tails(tmp_path):
+    sweep(SCENARIO, seeds=1, vary={"meters.noise_tails": [3, math.inf]}, out=tmp_path, report=False)
+    readings = [pd.read_parquet(path) for path in tmp_path.rglob("measurements.parquet")]
+    gaussian = run().measurements
+    assert sorted(np.array_equal(one, gaussian) for one in readings) == [False, True]
 
 
 def test_a_mistake_is_refused_by_its_key():
