@@ -17,6 +17,7 @@ from gridsentry.results.file_names import DETECTIONS, REPORT
 from gridsentry.results.flaws import flaws
 from gridsentry.results.output_folder import OutputFolder, output_folder, write_report
 from gridsentry.results.ownership import RUN, held_kind
+from gridsentry.results.places import Places
 from gridsentry.results.published import compare_with_published
 from gridsentry.results.result import Result
 from gridsentry.results.run_folder import run_output, save_run
@@ -29,6 +30,7 @@ from gridsentry.results.verdicts import (
     is_true,
     on_since,
     outcome_text,
+    placing,
     placing_text,
     span_text,
     strays,
@@ -137,7 +139,7 @@ def _print_result(result: Result) -> None:
 
 
 def _print_events(result: Result) -> None:
-    found, rows = hits(result), []
+    found, places, rows = hits(result), Places(result.tables), []
     for _, event in result.truth.head(ROWS_SHOWN).iterrows():
         first = [event["event"], event_text(event), span_text(event)]
         for monitor in result.summary["monitors"]:
@@ -146,7 +148,9 @@ def _print_events(result: Result) -> None:
                 since = on_since(alarm_spans(result, monitor), event["start"])
                 cells = ["missed", "", "", "" if since is None else f"alarm on since step {since}"]
             else:
-                verdict = placing_text(hit, event) + (", then stuck" if is_true(hit["stuck"]) else "")
+                verdict = placing_text(hit, placing(hit, event, places)) + (
+                    ", then stuck" if is_true(hit["stuck"]) else ""
+                )
                 cells = [verdict, hit["delay"], outcome_text(hit), finding_text(hit)]
             rows.append([*first, monitor, *cells])
             first = ["", "", ""]

@@ -17,6 +17,7 @@ from gridsentry.cases.sweeps.sizes import detection_by_size, smallest_steps
 from gridsentry.cases.sweeps.tally import Tally
 from gridsentry.plots import style
 from gridsentry.plots.grid import GridMap
+from gridsentry.plots.room import Room, legend_above
 from gridsentry.results.run_folder import read_saved_table
 
 LEGEND_WIDTH = 52
@@ -97,7 +98,7 @@ def _against_false_alarms(
             mean = summed_as_run(tally) / tally["events"].sum()
             ax.plot(rate, mean, look["marker"], color=look["color"], markeredgecolor="black", clip_on=False, zorder=3)
     ax.axvline(budgets[0], color=style.GREY, linewidth=0.8, linestyle=":")
-    ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(single)), linscale=0.3)
+    ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(single)), linscale=0.5)
     ax.xaxis.set_major_formatter(_PLAIN_NUMBERS)
     ax.set_xlim(left=0)
     ax.set_xlabel("false alarms per 1000 quiet steps")
@@ -131,19 +132,29 @@ def plot_smallest_steps(contender: Contender, ax: Axes | None = None) -> Axes:
     seen, blind = steps.dropna(), steps[steps["smallest_mw"].isna()]
     # The scale is that of the sizes tried, so the maps of one sweep share it.
     low, high = steps["smallest_tried_mw"].min(), steps["largest_tried_mw"].max()
-    area = float(np.clip(4000 / len(steps), 10, 70))
+    room = Room.of(ax)
+    area = room.mark_scale**2 * float(np.clip(4000 / len(steps), 10, 70))
     scale: dict[str, Any] = {"norm": LogNorm(low / 1.05, high * 1.05), "cmap": "viridis"}
     x, y = grid.points(seen["bus"]).T
     dots = ax.scatter(x, y, area, seen["smallest_mw"], edgecolors="#333", zorder=3, **scale)
     dots.set_linewidth(0.4)
-    _plain_ticks(ax.figure.colorbar(dots, ax=ax, label="step (MW)", shrink=0.8).ax.yaxis, high / low)
-    ax.scatter([], [], 40, "white", edgecolors="#333", label="the smallest step detected")
+    bar = ax.figure.colorbar(dots, ax=ax, label="step (MW)", shrink=0.8).ax
+    _plain_ticks(bar.yaxis, high / low)
+    room.fit_type(bar)
+    ax.scatter([], [], 40 * room.mark_scale**2, "white", edgecolors="#333", label="the smallest step detected")
     if len(blind):
         look: dict[str, Any] = {"marker": "X", "edgecolors": style.RED, "linewidths": 0.9, "zorder": 3}
         x, y = grid.points(blind["bus"]).T
         ax.scatter(x, y, 1.2 * area, blind["largest_tried_mw"], **look, **scale)
-        ax.scatter([], [], 50, "white", label=f"not even the largest tried: {len(blind)} of {len(steps)} buses", **look)
-    style.legend_above(ax, columns=1)
+        ax.scatter(
+            [],
+            [],
+            50 * room.mark_scale**2,
+            "white",
+            label=f"not even the largest tried: {len(blind)} of {len(steps)} buses",
+            **look,
+        )
+    legend_above(ax)
     return ax
 
 
@@ -168,8 +179,7 @@ def _of_shares(ax: Axes, up: str) -> Axes:
 
 
 def _finished(ax: Axes, up: str) -> Axes:
-    ax.set_ylabel(up)
+    ax.set_ylabel(Room.of(ax).upright(up))
     ax.grid(axis="y", color="#E9EBEE")
-    longest = max(map(len, ax.get_legend_handles_labels()[1]))
-    style.legend_above(ax, columns=max(1, LEGEND_WIDTH // (longest + 6)))
+    legend_above(ax)
     return ax

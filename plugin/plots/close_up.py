@@ -9,6 +9,7 @@ from gridsentry.base.errors import InputError, unknown
 from gridsentry.channels import NameLists, unit_of
 from gridsentry.plots import style
 from gridsentry.plots.heat_map import usual_values
+from gridsentry.plots.room import Room
 from gridsentry.plots.step_axis import span_steps
 from gridsentry.results.result import Result
 
@@ -41,7 +42,7 @@ def plot_close_up(result: Result, detection: int = 0, channel: str | None = None
     style.shade_truth(ax, result, steps)
     style.draw_series(ax, around[channel], color=style.GREY)
     ax.axvline(found["start"], color=style.ALARM, linewidth=1, zorder=1.5, label="alarm raised")
-    ax.set_title(role + style.plain(channel, 40), loc="left", fontsize="medium")
+    ax.set_title(role + style.plain(channel, style.name_width(ax) + 12), loc="left", fontsize=Room.of(ax).font_size)
     ax.set_ylabel(unit_of(channel) or "reading")
     ax.ticklabel_format(axis="y", useOffset=False)
     span_steps(ax, result, steps)

@@ -5,6 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from gridsentry.plots import style
+from gridsentry.plots.room import Room
 from gridsentry.results.records import right_diagnosis
 from gridsentry.results.result import Result
 
@@ -37,7 +38,9 @@ def plot_confusion(result: Result, monitor: str | None = None, ax: Axes | None =
     ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
     for row, column in np.argwhere(shares):
         colour = "white" if shares[row, column] > 0.55 else "black"
-        ax.text(column, row, counts.iat[row, column], ha="center", va="center", color=colour)
+        ax.text(
+            column, row, counts.iat[row, column], ha="center", va="center", color=colour, fontsize=Room.of(ax).font_size
+        )
     rows, columns = ([style.plain(name, 20) for name in names] for names in counts.axes)
     ax.set_yticks(range(len(rows)), rows)
     ax.set_xticks(range(len(columns)), columns, rotation=35, ha="right", rotation_mode="anchor")

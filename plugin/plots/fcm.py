@@ -10,6 +10,7 @@ import pandas as pd
 
 from gridsentry.base.errors import unknown
 from gridsentry.channels import GROUP_SEPARATOR, measure_of, unit_of
+from gridsentry.plots.room import Room, legend_above
 from gridsentry.plots.style import (
     ALARM,
     BLUE,
@@ -19,7 +20,7 @@ from gridsentry.plots.style import (
     NothingToPlot,
     axes,
     draw_series,
-    legend_above,
+    name_width,
     plain,
     shade_alarms,
     shade_truth,
@@ -97,12 +98,17 @@ def plot_clusters(result: Result, monitor: str = "fcm", ax: Axes | None = None) 
     first, label = "component 1", "{} (noise deviations)".format
     flat = "component 2" not in points
     across = points.index if flat else points["component 2"]
-    ax.scatter(across, points[first], s=8, c=[PALETTE[cluster % len(PALETTE)] for cluster in points["cluster"]])
+    ax.scatter(
+        across,
+        points[first],
+        s=8 * Room.of(ax).mark_scale ** 2,
+        c=[PALETTE[cluster % len(PALETTE)] for cluster in points["cluster"]],
+    )
     if flat:
         ax.hlines(centres[first], across.min(), across.max(), color="black", linewidth=0.8, label="centre")
     else:
         ax.scatter(centres["component 2"], centres[first], marker="x", color="black", label="centre")
-    ax.set(xlabel="step" if flat else label("component 2"), ylabel=label(first))
+    ax.set(xlabel="step" if flat else label("component 2"), ylabel=Room.of(ax).upright(label(first)))
     legend_above(ax)
     return ax
 
@@ -130,7 +136,7 @@ def plot_searches(result: Result, monitor: str = "fcm", ax: Axes | None = None) 
         ax.step(costs.index, 100 * costs / costs.iloc[0], where="post", color=colour, label=label)
     ax.locator_params(axis="x", integer=True)
     ax.set(xlabel="round", ylabel="best cost (% of the first)")
-    legend_above(ax, columns=2)
+    legend_above(ax)
     return ax
 
 
@@ -176,7 +182,10 @@ def _finish(ax: Axes, result: Result, monitor: str, channel: str, steps: pd.Inde
     shade_truth(ax, result)
     shade_alarms(ax, result, monitor)
     unit = unit_of(channel)
-    ax.set(xlim=(steps[0] - 1, steps[-1] + 1), ylabel=plain(channel) + note + (f" ({unit})" if unit else ""))
+    ax.set(
+        xlim=(steps[0] - 1, steps[-1] + 1),
+        ylabel=Room.of(ax).upright(plain(channel, name_width(ax)) + note + (f" ({unit})" if unit else "")),
+    )
     ax.ticklabel_format(axis="y", useOffset=False)
     legend_above(ax)
     return ax

@@ -12,10 +12,13 @@ from gridsentry.base.arrays import Floats
 from gridsentry.channels import NameLists, element_of
 from gridsentry.plots import style
 from gridsentry.plots.grid_layout import bus_positions
+from gridsentry.plots.room import Room, legend_above
 from gridsentry.results.result import Result
 
 # More labels than these would hide the grid.
 MAX_NUMBERED_BUSES, MAX_LABELLED_PLACES = 60, 20
+# A panel of a figure has room for fewer buses' numbers, and for fewer elements' names beside the events' numbers.
+PANEL_NUMBERED_BUSES, PANEL_NAMED_PLACES = 15, 3
 _MONITOR_LOOKS = tuple(zip("x+12", (style.RED, "black", style.GREEN, style.PINK), strict=True))
 _STRAY_MARKERS = "sD^v"
 
@@ -44,10 +47,11 @@ class GridMap:
 
     def draw(self, ax: Axes) -> None:
         """Draw the buses and branches in grey, with the buses' numbers on a small grid."""
-        size = float(np.clip(40 / np.sqrt(len(self._buses)), 1, 5))
+        room = Room.of(ax)
+        size = room.mark_scale * float(np.clip(40 / np.sqrt(len(self._buses)), 1, 5))
         ax.plot(*self.lines(self._branches).T, color="#AAB1B9", linewidth=min(1, size / 2))
         ax.plot(*self._positions.T, linestyle="", marker="o", markersize=size, markeredgewidth=0, color=style.GREY)
-        if len(self._buses) <= MAX_NUMBERED_BUSES:
+        if len(self._buses) <= (PANEL_NUMBERED_BUSES if room.is_panel else MAX_NUMBERED_BUSES):
             numbers: dict[tuple[float, ...], list[str]] = {}
             for bus, point in zip(self._buses, self._positions, strict=True):
                 numbers.setdefault(tuple(point), []).append(bus.removeprefix("bus."))
@@ -84,13 +88,13 @@ def plot_grid(result: Result, monitor: str | None = None, ax: Axes | None = None
         blamed.assign(element=list(map(lists.split, blamed["element"]))).explode("element").dropna(subset="element")
     )
     for name, (marker, colour), stray_marker in zip(monitors, cycle(_MONITOR_LOOKS), cycle(_STRAY_MARKERS)):
-        own, label = blamed[blamed["monitor"] == name], style.plain(name, style.LABEL_WIDTH)
+        own, label = blamed[blamed["monitor"] == name], style.plain(name, style.name_width(ax))
         look = {"color": colour, "markerfacecolor": "none"}
         found, false = own[~own["verdict"].isin(["false_alarm", "excused"])], own[own["verdict"] == "false_alarm"]
         _mark(ax, grid, found, f"blamed by {label}", marker=marker, markersize=9, markeredgewidth=1.6, **look)
         _join_to_truth(ax, grid, found, result.truth, colour)
         _mark(ax, grid, false, f"false alarm of {label}", marker=stray_marker, markersize=7, **look)
-    style.legend_above(ax, columns=4)
+    legend_above(ax)
     return ax
 
 
@@ -103,14 +107,17 @@ def _draw_truth(ax: Axes, grid: GridMap, truth: pd.DataFrame) -> None:
         return
     # Events that share a place share a label.
     places: dict[tuple[float, ...], list[str]] = {}
+    named = not Room.of(ax).is_panel or truth["element"].nunique() <= PANEL_NAMED_PLACES
     for element, events in truth.groupby("element", sort=False):
         point = grid.points([element], events["position"].head(1))[0]
         numbers = ", ".join(map(str, events["event"].head(3))) + (", …" if len(events) > 3 else "")
         if np.isfinite(point).all():
-            places.setdefault(tuple(point), []).append(f"{numbers}: {style.plain(element, style.LABEL_WIDTH)}")
+            places.setdefault(tuple(point), []).append(
+                f"{numbers}: {style.plain(element, style.name_width(ax))}" if named else f"#{numbers}"
+            )
     paper = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 1}
     for place, labels in places.items():
-        _label(ax, "\n".join(labels), place, (0, 11), ha="center", va="bottom", bbox=paper)
+        _label(ax, ("\n" if named else " ").join(labels), place, (0, 11), ha="center", va="bottom", bbox=paper)
 
 
 def _join_to_truth(ax: Axes, grid: GridMap, found: pd.DataFrame, truth: pd.DataFrame, colour: str) -> None:
@@ -127,11 +134,16 @@ def _mark(ax: Axes, grid: GridMap, rows: pd.DataFrame, label: str, **look: Any) 
     points = grid.points(rows["element"], rows["position"])
     points = np.unique(points[np.isfinite(points).all(axis=1)], axis=0)
     if len(points):
-        ax.plot(*points.T, linestyle="", label=label, **look)
+        sizes = {
+            name: look[name] * Room.of(ax).mark_scale for name in ("markersize", "markeredgewidth") if name in look
+        }
+        ax.plot(*points.T, linestyle="", label=label, **look | sizes)
 
 
 def _label(ax: Axes, text: str, point: Iterable[float], offset: tuple[int, int], **look: Any) -> None:
     x, y = point
-    label = ax.annotate(text, (x, y), offset, textcoords="offset points", fontsize="small", **look)
+    room = Room.of(ax)
+    shift = offset[0] * room.mark_scale, offset[1] * room.mark_scale
+    label = ax.annotate(text, (x, y), shift, textcoords="offset points", fontsize=room.small_font_size, **look)
     # The margins leave room, and measuring every label would double the time.
     label.set_in_layout(False)

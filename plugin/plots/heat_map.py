@@ -12,6 +12,7 @@ from gridsentry.base.arrays import Floats, Integers
 from gridsentry.base.gaussian import MAD_TO_DEVIATION
 from gridsentry.channels import parse_channel
 from gridsentry.plots import style
+from gridsentry.plots.room import Room
 from gridsentry.plots.step_axis import span_steps
 from gridsentry.results.result import Result
 
@@ -20,6 +21,7 @@ MAX_COLUMNS, MAX_ROWS = 340, 120
 MAX_NAMED_ROWS = 32
 # The bands' edges double, so that a spike stands out on a channel that has drifted.
 LEVELS = np.array([-16, -8, -4, -2, -1, 1, 2, 4, 8, 16])
+PANEL_LEVELS = np.array([-16, -4, -1, 1, 4, 16])
 # The first edge lies where noise alone colours at most about this share of the cells.
 NOISE_SHARE = 0.01
 # Where each band lies in the colour map; the palest are skipped, since a cell is small.
@@ -42,6 +44,7 @@ def plot_heat_map(result: Result, ax: Axes | None = None) -> Axes:
     first_level = round(np.sqrt(2 * np.log(max(1, values.size / low.size) / NOISE_SHARE)))
     colours = colormaps["RdBu_r"](SHADES)
     ax = style.axes(ax)
+    room = Room.of(ax)
     image = ax.imshow(
         np.where(high >= -low, high, low),
         cmap=ListedColormap(colours).with_extremes(bad="#999999"),
@@ -50,12 +53,18 @@ def plot_heat_map(result: Result, ax: Axes | None = None) -> Axes:
         aspect="auto",
         interpolation="none",
     )
-    ax.figure.colorbar(image, ax=ax, pad=0.015, fraction=0.03, label="standard deviations from usual")
-    _name_rows(ax, [names[column] for column in order], groups)
+    shape: dict[str, Any] = (
+        {"fraction": 0.05, "aspect": 25, "ticks": first_level * PANEL_LEVELS} if room.is_panel else {"fraction": 0.03}
+    )
+    bar = ax.figure.colorbar(image, ax=ax, pad=0.015, label=room.upright("standard deviations from usual"), **shape)
+    room.fit_type(bar.ax)
+    _name_rows(ax, room, [names[column] for column in order], groups)
     starts = style.onsets(result, steps)
     if len(starts):
         top: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "clip_on": False}
-        ax.plot(starts, np.ones(len(starts)), linestyle="", marker=7, color="black", **top)
+        ax.plot(
+            starts, np.ones(len(starts)), linestyle="", marker=7, markersize=6 * room.mark_scale, color="black", **top
+        )
     span_steps(ax, result, steps)
     return ax
 
@@ -110,14 +119,17 @@ def _by_quantity(names: list[str]) -> tuple[Integers, pd.Series]:
     return np.argsort(codes, kind="stable"), pd.Series(np.bincount(codes), groups)
 
 
-def _name_rows(ax: Axes, names: list[str], groups: pd.Series) -> None:
+def _name_rows(ax: Axes, room: Room, names: list[str], groups: pd.Series) -> None:
     """Name every channel; failing that, each quantity with room for its name; failing that, some channels."""
-    large = groups >= len(names) / MAX_NAMED_ROWS
-    if len(names) > MAX_NAMED_ROWS and large.sum() > 1:
+    most = int(np.clip(room.height / (room.small_font_size * (1.4 if room.is_panel else 1)), 2, MAX_NAMED_ROWS))
+    large = groups >= len(names) / most
+    if len(names) > most and large.sum() > 1:
         ends = groups.cumsum() - 0.5
         rows, labels = (ends - groups / 2)[large].to_numpy(), list(groups.index[large])
         ax.hlines(ends[:-1], 0, 1, transform=ax.get_yaxis_transform(), color=style.GREY, linewidth=0.4)
     else:
-        rows = np.arange(len(names)) if len(names) <= MAX_NAMED_ROWS else np.linspace(0, len(names) - 1, 10).astype(int)
+        rows = (
+            np.arange(len(names)) if len(names) <= most else np.linspace(0, len(names) - 1, min(most, 10)).astype(int)
+        )
         labels = [names[row] for row in rows]
-    ax.set_yticks(rows, [style.plain(label, style.LABEL_WIDTH) for label in labels], fontsize="small")
+    ax.set_yticks(rows, [style.plain(label, style.name_width(ax)) for label in labels], fontsize=room.small_font_size)

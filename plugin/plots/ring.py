@@ -17,6 +17,7 @@ from gridsentry.monitors.ring import RingMonitor, laws, literal
 from gridsentry.monitors.ring.areas import Area, split_areas
 from gridsentry.monitors.ring.rings import RingRecipe
 from gridsentry.monitors.ring.tidy import Tidier
+from gridsentry.plots.room import Room, legend_above
 from gridsentry.plots.style import (
     BLUE,
     GREEN,
@@ -28,8 +29,8 @@ from gridsentry.plots.style import (
     axes,
     draw_series,
     is_meter,
-    legend_above,
     monitor_of,
+    name_width,
     plain,
     shade_alarms,
     shade_truth,
@@ -57,7 +58,7 @@ def plot_msr(result: Result, monitor: str = "ring", ax: Axes | None = None) -> A
     draw_series(ax, msr, color=BLUE, label="status")
     for factor, colour in zip(factors, FACTOR_COLOURS, strict=False):
         draw_series(
-            ax, result.scores[f"{monitor}.msr[{factor}]"], color=colour, label=f"with {plain(factor, LABEL_WIDTH)}"
+            ax, result.scores[f"{monitor}.msr[{factor}]"], color=colour, label=f"with {plain(factor, name_width(ax))}"
         )
     rows = [area.rows for area in areas]
     for augmented in (False, True) if len(factors) else (False,):
@@ -65,7 +66,7 @@ def plot_msr(result: Result, monitor: str = "ring", ax: Axes | None = None) -> A
         label = "inner radius with a factor" if augmented else "inner radius"
         ax.axhline(radius, color=GREY if augmented else BLUE, linewidth=0.8, linestyle="--", label=label)
     ax.set_ylabel("mean spectral radius")
-    legend_above(ax, columns=4)
+    legend_above(ax)
     return ax
 
 
@@ -81,14 +82,14 @@ def plot_ring(
     rows, steps = matrices[0].shape
     msr = literal.mean_spectral_radius(eigenvalues)
     ax = axes(ax)
-    ax.scatter(eigenvalues.real, eigenvalues.imag, s=9, color=BLUE, label=label)
+    ax.scatter(eigenvalues.real, eigenvalues.imag, s=9 * Room.of(ax).mark_scale ** 2, color=BLUE, label=label)
     turn = np.exp(2j * np.pi * np.linspace(0, 1, 200))
     edges = np.concatenate([turn, [np.nan], laws.inner_radius(rows / steps, len(matrices)) * turn])
     ax.plot(edges.real, edges.imag, color=GREY, linewidth=1, label="ring law")
     ax.plot(msr * turn.real, msr * turn.imag, color=ORANGE, linewidth=1, linestyle="--", label=f"MSR {msr:.3f}")
     ax.set(xlabel="real part", ylabel="imaginary part")
     ax.set_aspect("equal", adjustable="datalim")
-    legend_above(ax, columns=3)
+    legend_above(ax)
     return ax
 
 
@@ -108,9 +109,17 @@ def plot_spectrum(
     ax.plot(points, laws.marchenko_pastur_density(points, ratio), color=ORANGE, label="Marchenko–Pastur")
     if beyond := np.count_nonzero(eigenvalues > reach):
         note = f"{beyond} more, up to {eigenvalues.max():.3g} →"
-        ax.text(1, 0.15, note, transform=ax.transAxes, horizontalalignment="right", color=GREY)
+        ax.text(
+            1,
+            0.15,
+            note,
+            transform=ax.transAxes,
+            horizontalalignment="right",
+            color=GREY,
+            fontsize=Room.of(ax).font_size,
+        )
     ax.set(xlabel="eigenvalue of the correlation matrix", ylabel="density", xlim=(0, reach))
-    legend_above(ax, columns=3)
+    legend_above(ax)
     return ax
 
 
@@ -122,10 +131,15 @@ def plot_factors(result: Result, monitor: str = "ring", ax: Axes | None = None) 
         raise NothingToPlot(f"The monitor {monitor!r} has no factors.")
     ax = axes(ax)
     places = np.arange(len(ranking))
-    ax.bar_label(ax.barh(places, ranking["degree"], height=0.6, color=BLUE), fmt="%.3g", padding=3)
-    ax.set_yticks(places, [plain(factor, LABEL_WIDTH) for factor in ranking["factor"]])
+    ax.bar_label(
+        ax.barh(places, ranking["degree"], height=0.6, color=BLUE),
+        fmt="%.3g",
+        padding=3,
+        fontsize=Room.of(ax).font_size,
+    )
+    ax.set_yticks(places, [plain(factor, name_width(ax)) for factor in ranking["factor"]])
     ax.set(xlabel="shared variance, summed over the steps", ylim=(len(places) - 0.5, -0.5))
-    ax.margins(x=0.1)
+    ax.margins(x=0.15)
     return ax
 
 

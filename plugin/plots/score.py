@@ -5,6 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from gridsentry.plots import style
+from gridsentry.plots.room import legend_above
 from gridsentry.plots.step_axis import span_steps
 from gridsentry.results.result import Result
 
@@ -22,7 +23,7 @@ def plot_score(result: Result, monitor: str | None = None, ax: Axes | None = Non
     ax = style.axes(ax)
     style.shade_baseline(ax, result)
     draw_score(ax, result, monitor, steps)
-    style.legend_above(ax)
+    legend_above(ax)
     return ax
 
 

@@ -11,6 +11,7 @@ from gridsentry.base.arrays import Flags, Floats
 from gridsentry.base.errors import unknown
 from gridsentry.base.wording import printable
 from gridsentry.channels import is_status
+from gridsentry.plots.room import Room
 from gridsentry.results.verdicts import alarm_spans
 
 if TYPE_CHECKING:
@@ -34,8 +35,7 @@ TRUTH, ALARM = SKY, RED
 # More columns than a plot has pixels would add bytes and no detail.
 PLOT_COLUMNS = 1500
 # The characters of a name that fit beside an axis or in a legend.
-LABEL_WIDTH = 28
-_COMPACT_LEGEND = {"borderaxespad": 0.1, "columnspacing": 1.2, "handlelength": 1.5, "handletextpad": 0.5}
+LABEL_WIDTH, PANEL_LABEL_WIDTH = 28, 20
 
 
 class NothingToPlot(ValueError):
@@ -49,7 +49,13 @@ def axes(ax: Axes | None) -> Axes:
 
         ax = pyplot.subplots(figsize=(8, 3.5), layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
+    Room.of(ax).fit_type(ax)
     return ax
+
+
+def name_width(ax: Axes) -> int:
+    """The characters of a name that fit beside this axes or in its legend."""
+    return PANEL_LABEL_WIDTH if Room.of(ax).is_panel else LABEL_WIDTH
 
 
 def plain(text: object, width: int | None = None) -> str:
@@ -61,12 +67,6 @@ def plain(text: object, width: int | None = None) -> str:
     if width is not None and len(label) > width:
         label = f"{label[: width // 2]}…{label[len(label) - (width - 1) // 2 :]}"
     return label.replace("$", r"\$")
-
-
-def legend_above(ax: Axes, columns: int = 7) -> None:
-    """A legend in rows above the axes, where it hides nothing."""
-    if ax.get_legend_handles_labels()[0]:
-        ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, frameon=False, **_COMPACT_LEGEND)
 
 
 def thin(series: pd.Series) -> tuple[Floats, Floats]:

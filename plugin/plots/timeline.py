@@ -5,11 +5,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from gridsentry.plots import style
+from gridsentry.plots.room import Room, legend_above
 from gridsentry.plots.step_axis import span_steps
 from gridsentry.results.result import Result
 
-# More numbers than this would overlap.
-MAX_NUMBERED_EVENTS = 30
+# The width that an event's number or an alarm's mark needs, in font sizes.
+MARK_WIDTH = 2
 BAR_HEIGHT = 0.44
 # The colour of alarms, paled so that the marks show on it.
 ALARM_BAR = "#EAAE80"
@@ -22,8 +23,7 @@ _MARKS: dict[str, dict] = {
     "missed": {"marker": "v", "color": "black", "markerfacecolor": "white"},
     "detection": {"marker": "D", "color": style.RED, "markersize": 5},
 }
-# More marks than this in a monitor's row would hide each other, and are parted into lanes.
-MAX_MARKS_IN_LINE = 30
+# Marks that would hide each other in a monitor's row are parted into lanes.
 _LANES = {"found": -0.25, "not located": -0.25, "false alarm": 0.25}
 _MARK_OF_VERDICT = {"hit": "found", "false_alarm": "false alarm", "excused": "excused"}
 
@@ -46,24 +46,29 @@ def plot_timeline(result: Result, ax: Axes | None = None) -> Axes:
     _mark_verdicts(ax, result, {name: row for row, name in enumerate(monitors, first_monitor)})
     ax.vlines(style.onsets(result, steps), -BAR_HEIGHT / 2, BAR_HEIGHT / 2, color=style.BLUE, linewidth=1)
     _number_events(ax, result.truth, steps)
-    ax.set_yticks(range(len(rows)), [style.plain(row[0], style.LABEL_WIDTH) for row in rows])
-    ax.set_ylim(len(rows) - 0.4, -0.8)
+    ax.set_yticks(range(len(rows)), [style.plain(row[0], style.name_width(ax)) for row in rows])
+    ax.set_ylim(len(rows) - 0.4, -0.8 - 0.2 * Room.of(ax).is_panel)
     ax.grid(axis="y", linewidth=0.4)
     ax.set_axisbelow(True)
     span_steps(ax, result, steps)
-    style.legend_above(ax)
+    legend_above(ax)
     return ax
+
+
+def _marks_in_line(ax: Axes) -> float:
+    room = Room.of(ax)
+    return room.width / (MARK_WIDTH * room.font_size)
 
 
 def _number_events(ax: Axes, truth: pd.DataFrame, steps: pd.Index) -> None:
     shown = truth[truth["start"].between(steps[0], steps[-1])].sort_values(["start", "event"])
-    if len(shown) > MAX_NUMBERED_EVENTS:
+    if len(shown) > _marks_in_line(ax):
         return
     # Events too close for a number each share a label.
-    apart = shown["start"].diff() > (steps[-1] - steps[0]) / (2 * MAX_NUMBERED_EVENTS)
+    apart = shown["start"].diff() > (steps[-1] - steps[0]) / (2 * _marks_in_line(ax))
     for _, near in shown.groupby(apart.cumsum()):
         label = ",".join(map(str, near["event"].head(2))) + "…" * (len(near) > 2)
-        ax.text(near["start"].iloc[0], -BAR_HEIGHT / 2 - 0.04, label, va="bottom", fontsize="small")
+        ax.text(near["start"].iloc[0], -BAR_HEIGHT / 2 - 0.04, label, va="bottom", fontsize=Room.of(ax).small_font_size)
 
 
 def _mark_verdicts(ax: Axes, result: Result, rows: dict[str, int]) -> None:
@@ -81,12 +86,12 @@ def _mark_verdicts(ax: Axes, result: Result, rows: dict[str, int]) -> None:
     marks = marks[marks["start"].between(steps[0], steps[-1])]
     column = (marks["start"] - steps[0]) * style.PLOT_COLUMNS // (steps[-1] + 1 - steps[0])
     marks = marks.assign(column=column.to_numpy()).drop_duplicates(["monitor", "mark", "column"])
-    crowded = len(marks) > MAX_MARKS_IN_LINE * len(rows)
+    crowded = len(marks) > _marks_in_line(ax) * len(rows)
     for mark, look in _MARKS.items():
         own = marks[marks["mark"] == mark]
         if len(own):
             heights = own["monitor"].map(rows) + crowded * _LANES.get(mark, 0)
-            size = look.get("markersize", 6) * (0.7 if crowded else 1)
+            size = look.get("markersize", 6) * (0.7 if crowded or Room.of(ax).is_panel else 1)
             ax.plot(own["start"], heights, linestyle="", label=mark, **look | {"markersize": size})
 
 

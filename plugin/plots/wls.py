@@ -11,6 +11,7 @@ import pandas as pd
 from gridsentry.base.errors import unknown
 from gridsentry.channels import unit_of
 from gridsentry.plots import style
+from gridsentry.plots.room import legend_above
 from gridsentry.results.result import Result
 
 if TYPE_CHECKING:
@@ -85,7 +86,7 @@ def _state(result: Result, monitor: str) -> pd.DataFrame:
 def _finish(ax: Axes, result: Result, monitor: str) -> Axes:
     style.shade_truth(ax, result)
     style.shade_alarms(ax, result, monitor)
-    style.legend_above(ax)
+    legend_above(ax)
     return ax
 
 

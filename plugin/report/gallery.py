@@ -15,8 +15,9 @@ from gridsentry.plots.score import draw_score
 from gridsentry.plots.step_axis import label_steps
 from gridsentry.report.figures import HALF, WIDE, Picture, picture
 from gridsentry.report.wording import delay_text
+from gridsentry.results.places import Places
 from gridsentry.results.result import Result
-from gridsentry.results.verdicts import ELSEWHERE, event_text, finding_text, placing
+from gridsentry.results.verdicts import event_text, finding_text, placing, placing_text
 
 MAX_CLOSE_UPS = 12
 # With the tables, this keeps the page under 10 MiB however many monitors there are.
@@ -63,13 +64,14 @@ class Gallery:
     def close_ups(self) -> dict[int, Picture]:
         """By row of the detections."""
         result, chosen = self._result, chosen_detections(self._result)
+        places = Places(result.tables)
         return {
             row: drawn
             for row, one in chosen.iterrows()
             for drawn in self._draw(
                 f"{one['monitor']}, step {one['start']}",
                 partial(_draw_close_up, result, row),
-                _close_up_caption(result, one),
+                _close_up_caption(result, one, places),
                 HALF if len(chosen) > 1 else (WIDTH, HALF[1]),
                 rows=2,
                 anchor=f"detection-{row}",
@@ -123,12 +125,12 @@ def _draw_close_up(result: Result, row: int, above: Axes, below: Axes) -> None:
     above.set_xlabel("")
 
 
-def _close_up_caption(result: Result, detection: pd.Series) -> str:
+def _close_up_caption(result: Result, detection: pd.Series, places: Places) -> str:
     verdict = {"false_alarm": "False alarm.", "excused": "Excused."}.get(detection["verdict"], "")
     if detection["verdict"] == "hit":
         event = result.truth.loc[detection["event"]]
-        what = "Alarm elsewhere for" if placing(detection, event) == ELSEWHERE else "Found"
-        verdict = f"{what} event {event['event']} ({event_text(event)}) {delay_text(result, detection['delay'])}."
+        how = placing_text(detection, placing(detection, event, places))
+        verdict = f"Event {event['event']} ({event_text(event)}): {how}, {delay_text(result, detection['delay'])}."
     finding = finding_text(detection)
     return f"{verdict} Finding: {finding}." if finding else verdict
 

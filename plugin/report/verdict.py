@@ -9,10 +9,10 @@ import pandas as pd
 from gridsentry.base.arrays import Floats
 from gridsentry.base.wording import counted, figure_text, percent_text
 from gridsentry.report.page import Cell, Table, Tone
-from gridsentry.report.places import Places
 from gridsentry.report.wording import delay_text, moment_text, steps_text
 from gridsentry.results.flaws import flaws
 from gridsentry.results.formats import FORMAT_1_NOTE
+from gridsentry.results.places import Places
 from gridsentry.results.records import right_diagnosis
 from gridsentry.results.result import Result
 from gridsentry.results.terms import applicable_figures
@@ -187,16 +187,14 @@ def _found(result: Result, places: Places, event: pd.Series, hit: pd.Series, clo
     checks = []
     if hit["diagnosis"] and right_diagnosis(event["kind"]):
         checks.append("right diagnosis" if hit["diagnosed"] else "wrong diagnosis")
-    how = placing(hit, event)
+    how = placing(hit, event, places)
     if hit["element"] and event["element"] and how != NARROWED:
-        checks.append("right element" if how == FOUND else places.miss_text(event["element"], hit["element"]))
+        checks.append("right element" if how == FOUND else "wrong element")
     finding = ("" if hit["diagnosis"] or not hit["element"] else "blames ") + finding_text(hit)
     note = " · ".join(filter(None, [finding, ", ".join(checks), outcome_text(hit)]))
     stuck = is_true(hit["stuck"])
-    text = (
-        f"{placing_text(hit, event)}{',' * (how != FOUND)} {delay_text(result, hit['delay'])}{', then stuck' * stuck}"
-    )
-    tone: Tone = "bad" if stuck or how == ELSEWHERE else "weak" if how == NARROWED else "good"
+    text = f"{placing_text(hit, how)}{',' * (how != FOUND)} {delay_text(result, hit['delay'])}{', then stuck' * stuck}"
+    tone: Tone = "bad" if stuck or how == ELSEWHERE else "good" if how == FOUND else "weak"
     return Cell(text, note, tone, close_ups.get(hit.name, ""))
 
 

@@ -7,10 +7,11 @@ import pandas as pd
 
 from gridsentry.base.arrays import Floats
 from gridsentry.base.wording import figure_text
-from gridsentry.channels import GROUP_SEPARATOR, TOGETHER_SEPARATOR
+from gridsentry.channels import GROUP_SEPARATOR, TOGETHER_SEPARATOR, NameLists
+from gridsentry.results.places import Places
 from gridsentry.results.result import Result
 
-FOUND, NARROWED, ELSEWHERE = "found", "narrowed", "alarm elsewhere"
+FOUND, NARROWED, NEXT_TO_IT, ELSEWHERE = "found", "narrowed", "alarm next to it", "alarm elsewhere"
 # A longer group is cut short; `detections.csv` has it whole.
 NAMES_SHOWN = 6
 
@@ -62,15 +63,17 @@ def hits(result: Result) -> dict[tuple[int, str], pd.Series]:
     return {(int(hit["event"]), hit["monitor"]): hit for _, hit in found.iterrows()}
 
 
-def placing(hit: pd.Series, event: pd.Series) -> str:
+def placing(hit: pd.Series, event: pd.Series, places: Places) -> str:
     """Where a hit points. One that names no element, or whose event has none, can only be found."""
     if not (hit["element"] and event["element"]) or is_true(hit["located"]):
         return FOUND
-    return NARROWED if hit["narrowed"] else ELSEWHERE
+    if hit["narrowed"]:
+        return NARROWED
+    likeliest = NameLists().split(hit["element"])[:1]
+    return NEXT_TO_IT if any(places.are_neighbours(event["element"], name) for name in likeliest) else ELSEWHERE
 
 
-def placing_text(hit: pd.Series, event: pd.Series) -> str:
-    how = placing(hit, event)
+def placing_text(hit: pd.Series, how: str) -> str:
     return f"one of {hit['group_size']:,} named" if how == NARROWED else how
 
 

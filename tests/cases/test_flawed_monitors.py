@@ -53,7 +53,7 @@ class Astray(Honest):
     kind = "astray"
 
     def blame(self):
-        return "bus.1"
+        return "bus.2"
 """
 SCENARIO = """
 grid = "case9"

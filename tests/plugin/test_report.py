@@ -16,7 +16,7 @@ from results import ODD_NAMES, Blamer, grid_tables, mixed_result, readings, resu
 
 from gridsentry import FcmMonitor, Result, RingMonitor, plots
 from gridsentry.report import figures, gallery, report_html
-from gridsentry.report.places import Places
+from gridsentry.results.places import Places
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -131,8 +131,8 @@ def test_places_go_by_the_users_bus_names():
     assert places.text("line.0.p_to_mw") == "from bus.0 (“North”) to bus.1"
     assert places.text("load.7") == "at bus.0 (“North”)"
     assert [places.text(name) for name in ("bus.0", "bus.2", "wind", None)] == ["named “North”", "", "", ""]
-    assert places.miss_text("line.0", "bus.1") == places.miss_text("bus.2", "bus.1") == "next to the true element"
-    assert places.miss_text("line.0", "bus.2") == places.miss_text("wind", "sun") == "wrong element"
+    assert places.are_neighbours("line.0", "bus.1") and places.are_neighbours("bus.2", "bus.1")
+    assert not places.are_neighbours("line.0", "bus.2") and not places.are_neighbours("wind", "sun")
 
 
 def test_without_truth_nothing_is_called_false():

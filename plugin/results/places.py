@@ -28,7 +28,6 @@ class Places:
         buses = [f"{bus} ({self._names[bus]})" if bus in self._names else bus for bus in self._buses.get(element, ())]
         return ("", "at {}", "from {} to {}")[len(buses)].format(*buses)
 
-    def miss_text(self, true: str, blamed: str) -> str:
-        """How far off a wrong blame is."""
-        near = (element_of(true), element_of(blamed)) in self._neighbours
-        return "next to the true element" if near else "wrong element"
+    def are_neighbours(self, one: str, other: str) -> bool:
+        """Such as a line and a bus at its end, or the buses at its two ends."""
+        return (element_of(one), element_of(other)) in self._neighbours
