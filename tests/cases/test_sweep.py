@@ -210,6 +210,22 @@ def test_users_text_stays_text(launch, command):
     assert "could not be drawn" not in page
 
 
+def test_the_buses_of_different_grids_stay_apart(tmp_path):
+    event = {"kind": "load_step", "bus": 3, "delta_p_mw": 5, "start": 8}
+    scenario = {"grid": "case9", "steps": 12, "monitors": [], "events": [event]}
+    saved = sweep(scenario, tmp_path, seeds=1, vary={"grid": ["case9", "case14"]}, report=False)
+    measurements, labels = load_labelled(saved, channels=["bus.3.vm_pu", "bus.13.*"])
+    assert list(measurements) == ["case9:bus.3.vm_pu", "case14:bus.3.vm_pu", "case14:bus.13.vm_pu"]
+    assert measurements["case9:bus.3.vm_pu"].notna().equals(labels["grid"] == "case9")
+    assert set(labels["element"].dropna()) == {"case9:bus.3", "case14:bus.3"}
+    alone, labels = load_labelled(saved, where={"grid": "case14"})
+    assert alone["bus.3.vm_pu"].equals(measurements["case14:bus.3.vm_pu"].dropna())
+    assert set(labels["element"].dropna()) == {"bus.3"}
+    for wrong in ({"channels": "bus.99.*"}, {"where": {"grid": "case30"}}, {"where": {"steps": 12}}):
+        with pytest.raises(InputError, match="Unknown"):
+            load_labelled(saved, **wrong)
+
+
 def test_labels_follow_the_truth(tmp_path):
     events = [
         {"kind": "load_step", "bus": 4, "delta_p_mw": 150, "start": 110, "stop": 120},
