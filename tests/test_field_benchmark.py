@@ -13,13 +13,15 @@ class Deaf(ZScore):
 
 
 class Latching(ZScore):
+    alarm_rule = 8.0
+
     def ended(self, episode):
         return False
 
 
 @pytest.mark.parametrize(("monitor", "mistake"), [(Deaf, "an event was missed"), (Latching, "a stop is off")])
 def test_a_bad_monitor_is_wrong_in_every_draw(monitor, mistake):
-    runs = [(stream, stream.watch(monitor())) for stream in families.draws(families.outage_in_baseline, 5, 3)]
+    runs = [(stream, stream.watch(monitor())) for stream in families.draws(families.fault_persists, 5, 3)]
     assert mistake in {families.mistake(*run) for run in runs}
     assert table.line(Setting("row", list, families.share_right), "bad", runs).endswith("| right in 0 of 3 |")
 
