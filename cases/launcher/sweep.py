@@ -85,7 +85,11 @@ def _close(saved: Sweep, report: bool) -> None:
     if groups := saved.groups():
         shown = groups[: max(1, ROWS_SHOWN // len(groups[0]))]
         cut = f" (the first {len(shown)} of {len(groups):,} settings)" if len(shown) < len(groups) else ""
-        print_table(f"League at the budget, with 95% intervals over seeds{cut}", *league_text(shown, None))
+        print_table(
+            f"League at the budget, with 95% intervals over seeds{cut}",
+            *league_text(shown, None),
+            keys=len(shown[0][0].group) + 1,
+        )
         print_flaws(league_flaws(shown))
     for note in shared_estimator_notes(saved.folder, saved.design):
         click.echo(f"\n{printable(note)}")

@@ -15,16 +15,37 @@ from gridsentry.results.flaws import flaws_text
 
 # A pipe or a file has no width, and a wrapped cell could not be searched for.
 UNBOUNDED_WIDTH = 1000
+COLUMN_GAP = 3
 
 
-def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Cells are plain text, whatever users' names hold."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for name in header:
-        table.add_column(_plain(name), overflow="fold")
-    for row in rows:
-        table.add_row(*map(_plain, row))
-    _standard_output().print(Text(f"\n{title}", "bold"), table, sep="\n")
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]], keys: int = 0) -> None:
+    """Cells are plain text, whatever users' names hold.
+
+    With `keys`, a table that is too wide is printed in parts, each of which repeats that many first columns.
+    """
+    console, cells = _standard_output(), [list(map(_plain, row)) for row in rows]
+    console.print(Text(f"\n{title}", "bold"))
+    for number, columns in enumerate(_parts(header, cells, keys, console.width) if keys else [range(len(header))]):
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for column in columns:
+            table.add_column(_plain(header[column]), overflow="fold")
+        for row in cells:
+            table.add_row(*(row[column] for column in columns))
+        console.line(bool(number))
+        console.print(table)
+
+
+def _parts(header: Sequence[str], cells: Sequence[Sequence[Text]], keys: int, width: int) -> Iterator[Sequence[int]]:
+    widths = [
+        COLUMN_GAP + max(text.cell_len for text in column) for column in zip(map(_plain, header), *cells, strict=True)
+    ]
+    part = list(range(keys))
+    for column in range(keys, len(header)):
+        if part[keys:] and sum(widths[shown] for shown in (*part, column)) > width + COLUMN_GAP:
+            yield part
+            part = part[:keys]
+        part.append(column)
+    yield part
 
 
 def print_flaws(monitors: Mapping[str, Mapping[str, str]]) -> None:

@@ -28,8 +28,8 @@ _PANEL_LEGEND = {
     "handletextpad": 0.4,
     "labelspacing": 0.2,
 }
-# A panel's legend may reach over the labels of its y axis, by this much.
-_Y_LABELS_WIDTH = 35
+# A legend may be this much wider than its axes, and reach into the margins.
+_LEGEND_REACH = 35
 
 
 class Room(NamedTuple):
@@ -82,7 +82,7 @@ def legend_above(ax: Axes) -> None:
     if not labels:
         return
     lengths = _PANEL_LEGEND if room.is_panel else _LEGEND
-    width = (room.width + _Y_LABELS_WIDTH * room.is_panel) / room.font_size
+    width = (room.width + _LEGEND_REACH) / room.font_size
     beside_text = lengths["columnspacing"] + lengths["handlelength"] + lengths["handletextpad"]
     columns = _columns(
         [CHARACTER_WIDTH * len(label) + beside_text for label in labels], width + lengths["columnspacing"]

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from gridsentry import plots
 from gridsentry.monitors.kinds import MONITOR_KINDS
 from gridsentry.plots.close_up import steps_around
+from gridsentry.plots.room import legend_above
 from gridsentry.plots.score import draw_score
 from gridsentry.plots.step_axis import label_steps
 from gridsentry.report.figures import HALF, WIDE, Picture, picture
@@ -146,3 +147,4 @@ def _draw_panel(panel: Callable[..., object], result: Result, monitor: str, ax: 
     if ax.get_xlabel() == "step":
         ax.figure.set_size_inches(WIDTH, SERIES_HEIGHT)  # type: ignore[union-attr]
         label_steps(ax, result)
+        legend_above(ax)

@@ -115,7 +115,7 @@ def tiles(result: Result) -> Iterator[Tile]:
         false, quiet = figures["false_alarms"], counted(figures["quiet_steps"], "quiet step")
         if figures["events"]:
             placed = [f"{figures[key]:,} {words}" for key, words in _PLACINGS.items() if figures[key] is not None]
-            figure = ", ".join([f"{figures['detected']:,} of {figures['events']:,} found", *placed[:1]])
+            figure = ",\n".join([f"{figures['detected']:,} of {figures['events']:,} found", *placed[:1]])
             lines += [*_hit_lines(result, figures), f"{_counted_or_no(false, 'false alarm')} in {quiet}"]
         else:
             figure = counted(false, "false alarm")

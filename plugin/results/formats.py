@@ -16,7 +16,7 @@ from gridsentry.results.records import DETECTION_COLUMNS, FIGURES, HIT_COLUMNS, 
 # Run folders, sweep folders, scenario files and saved nets share one number.
 FORMAT = 2
 FORMAT_1_NOTE = (
-    "These results were scored by the rules of format 1. Their `located` counts an element anywhere in a group, "
+    "These results were scored by the rules of format 1. Their “located” counts an element anywhere in a group, "
     "which is now called narrowed; their quiet time in alarm includes alarms whose event was still acting; and "
     "newer figures are unknown. Run again to score by today's rules."
 )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gridsentry.base.arrays import Flags
+from gridsentry.base.arrays import Integers
 from gridsentry.channels import NameLists, element_of
 from gridsentry.protocol import Episode
 from gridsentry.results.records import LOCATING_NAMES, right_diagnosis
@@ -51,27 +51,36 @@ class Matcher:
         self.busy_until = truth["last_change"].to_numpy(np.int64) + grace_steps
 
     def match(self, episodes: Sequence[Episode]) -> list[Match]:
-        """A match for each of one monitor's episodes, which come in the order of their starts."""
-        undetected = np.ones(len(self._events), bool)
-        found = []
-        for episode in episodes:
-            in_time = (self.earliest <= episode.start) & (episode.start < self.too_late)
-            found.append(self._take(episode, undetected & in_time))
-            undetected[found[-1]] = False
+        """A match for each of one monitor's episodes."""
+        starts = np.array([episode.start for episode in episodes], np.int64)
+        undetected = set(range(len(self._events)))
+        found, findable = [], self._events_at(starts, self.too_late)
+        for episode, in_time in zip(episodes, findable, strict=True):
+            found.append(self._take(episode, [event for event in in_time if event in undetected]))
+            undetected.difference_update(found[-1])
         # Events that start together are one change to the meters, and one alarm is all that can be asked for.
-        for episode, events in zip(episodes, found, strict=True):
+        for events, in_time in zip(found, findable, strict=True):
             if events:
-                together = undetected & (self.starts == self.starts[events[0]]) & (self.earliest <= episode.start)
-                events += np.flatnonzero(together).tolist()
-                undetected &= ~together
+                start = self._events[events[0]]["start"]
+                events += [event for event in in_time if event in undetected and self._events[event]["start"] == start]
+                undetected.difference_update(events)
         return [
-            Match(tuple(events or self._excusing(episode)), self._hits(episode, events))
-            for episode, events in zip(episodes, found, strict=True)
+            Match(tuple(events or self._excusing(episode, near)), self._hits(episode, events))
+            for episode, events, near in zip(episodes, found, self._events_at(starts, self.busy_until), strict=True)
         ]
 
-    def _take(self, episode: Episode, is_candidate: Flags) -> list[int]:
+    def _events_at(self, steps: Integers, until: Integers) -> list[list[int]]:
+        """For each of these steps, the events whose span up to `until` holds it, oldest first."""
+        events: list[list[int]] = [[] for _ in steps]
+        in_order = [events[row] for row in np.argsort(steps)]
+        first, stop = np.searchsorted(np.sort(steps), [self.earliest, until]).tolist()
+        for event in np.argsort(self.starts, kind="stable").tolist():
+            for held in in_order[first[event] : stop[event]]:
+                held.append(event)
+        return events
+
+    def _take(self, episode: Episode, candidates: list[int]) -> list[int]:
         """The event that a detection names first, or else the oldest; and those that it names as struck with it."""
-        candidates = sorted(np.flatnonzero(is_candidate).tolist(), key=self.starts.__getitem__)
         if len(candidates) < 2:
             return candidates
         places, _ = self._places(episode, candidates)
@@ -84,15 +93,14 @@ class Matcher:
                 named.setdefault(self._events[event]["element"], event)
         return list(named.values())
 
-    def _excusing(self, episode: Episode) -> list[int]:
-        """Of the events near a detection, those that it names, or else the latest to start."""
-        near = np.flatnonzero((self.earliest <= episode.start) & (episode.start < self.busy_until))
-        if not len(near):
-            return []
-        places, _ = self._places(episode, near.tolist())
-        named = np.array([event for event, place in places.items() if place <= LOCATING_NAMES], int)
-        own = named if len(named) else near
-        return own[self.starts[own] == self.starts[own].max()].tolist()
+    def _excusing(self, episode: Episode, near: list[int]) -> list[int]:
+        """The latest to start of the events near a detection; of those that it locates, if there are any."""
+        if len(near) < 2:
+            return near
+        places, _ = self._places(episode, near)
+        own = [event for event, place in places.items() if place <= LOCATING_NAMES] or near
+        latest = max(self._events[event]["start"] for event in own)
+        return [event for event in own if self._events[event]["start"] == latest]
 
     def _hits(self, episode: Episode, events: Sequence[int]) -> tuple[Hit, ...]:
         if not events:

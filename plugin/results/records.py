@@ -106,7 +106,11 @@ def typed_rows(rows: Sequence[Mapping[str, Any]], columns: Mapping[str, str]) ->
 
 
 def _column(cells: list[Any], dtype: str) -> pd.Series:
-    return pd.Series([None if pd.isna(cell) else str(cell) for cell in cells] if dtype == TEXT else cells, dtype=dtype)
+    return pd.Series(list(map(_text, cells)) if dtype == TEXT else cells, dtype=dtype)
+
+
+def _text(cell: object) -> str | None:
+    return None if cell is None or (not isinstance(cell, str) and pd.isna(cell)) else str(cell)
 
 
 def truth_table(truth: pd.DataFrame | None) -> pd.DataFrame:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import platform
+from collections.abc import Iterator
 from functools import cache
+from html import escape
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
@@ -13,10 +15,12 @@ import pandas as pd
 
 from gridsentry import __version__
 from gridsentry.base.wording import figure_text
+from gridsentry.results.flaws import flaws, flaws_text
 from gridsentry.results.formats import FORMAT, FORMAT_1_NOTE
 from gridsentry.results.output_folder import write_report
 from gridsentry.results.records import FIGURES, HIT_COLUMNS, HITS, typed_rows
 from gridsentry.results.run_folder import RunData, load_run, run_output, save_run
+from gridsentry.results.terms import applicable_figures
 
 # The libraries whose versions can change a result.
 RECORDED_LIBRARIES = ("numpy", "scipy", "pandas", "pandapower", "simbench")
@@ -69,14 +73,21 @@ class Result(RunData):
         return Result(**vars(load_run(Path(folder))))
 
     def __repr__(self) -> str:
-        return f"{self._headline()}\n{self._shown_figures().to_string()}"
+        return "\n".join([self._headline(), self._shown_figures().to_string(), *self._notes()])
 
     def _repr_html_(self) -> str:
-        return f"<p>{self._headline()}</p>{self._shown_figures().to_html()}"
+        notes = "".join(f"<p><b>{escape(note)}</b></p>" for note in self._notes())
+        return f"<p>{self._headline()}</p>{self._shown_figures().to_html()}{notes}"
 
     def _headline(self) -> str:
-        note = f". {FORMAT_1_NOTE}" if self.summary["format"] == 1 and self.summary["scored"] else ""
-        return f"Result of {self.summary['steps']:,} steps on {self.measurements.shape[1]:,} channels{note}"
+        return f"Result of {self.summary['steps']:,} steps on {self.measurements.shape[1]:,} channels"
+
+    def _notes(self) -> Iterator[str]:
+        if self.summary["format"] == 1 and self.summary["scored"]:
+            yield FORMAT_1_NOTE
+        for name in self.summary["monitors"]:
+            if found := flaws(applicable_figures(self, name)):
+                yield flaws_text(name, found)
 
     def _shown_figures(self) -> pd.DataFrame:
         return self.figures.astype(float).dropna(axis=1, how="all").T.map(figure_text)

@@ -64,8 +64,8 @@ class Scorer:
         self._matcher = matcher = Matcher(self.truth, self.max_delay, self.grace_steps, elements, channels)
         self._end = steps.last + 1 if len(steps) else 0
         # An event without a stop acts to the end of the run.
-        self._stops = self.truth["stop"].fillna(self._end).to_numpy(np.int64)
-        self._acting_until = np.maximum(self._stops, self.truth["last_change"].to_numpy(np.int64))
+        self._stops: list[int] = self.truth["stop"].fillna(self._end).tolist()
+        self._acting_until = list(map(max, self._stops, self.truth["last_change"].tolist()))
         # Steps are counted by row, which stays exact where step numbers skip or old logs were dropped.
         self._baseline_rows = min(baseline_steps, len(steps))
         self._busy = _union(
@@ -121,7 +121,9 @@ class Scorer:
             return Verdict(episode, "excused", stuck)
         # A detection that is still open is late by the rest of the run at least.
         stop = self._end if episode.stop is None else episode.stop
-        errors = tuple(stop - true if true < self._end else None for true in self._stops[list(match.events)].tolist())
+        errors = tuple(
+            stop - true if true < self._end else None for true in (self._stops[event] for event in match.events)
+        )
         return Verdict(episode, "hit", stuck, match.hits, errors, **match.hits[0]._asdict())
 
     def _alarm_off(self, episode: Episode) -> int:
@@ -129,7 +131,7 @@ class Scorer:
 
     def _warranted_until(self, episode: Episode, match: Match) -> int:
         """The step from which none of an alarm's own events is acting, and no earlier than its start."""
-        return int(self._acting_until[list(match.events)].max(initial=episode.start))
+        return max([episode.start, *(self._acting_until[event] for event in match.events)])
 
     def _quiet_steps_in_alarm(self, episodes: Sequence[Episode], matches: Sequence[Match]) -> int:
         starts = self._steps.rows_before(list(map(self._warranted_until, episodes, matches)))

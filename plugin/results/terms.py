@@ -1,9 +1,13 @@
 """A monitor's figures as the closing table and the report show them."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 from gridsentry.base.wording import figure_text, percent_text
-from gridsentry.results.result import Result
+
+if TYPE_CHECKING:
+    from gridsentry.results.result import Result
 
 # More monitors side by side would not fit a page.
 MONITORS_PER_TABLE = 6

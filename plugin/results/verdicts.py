@@ -13,7 +13,7 @@ from gridsentry.results.result import Result
 
 FOUND, NARROWED, NEXT_TO_IT, ELSEWHERE = "found", "narrowed", "alarm next to it", "alarm elsewhere"
 # A longer group is cut short; `detections.csv` has it whole.
-NAMES_SHOWN = 6
+NAMES_SHOWN = 4
 
 
 def event_text(event: pd.Series) -> str:

@@ -7,6 +7,7 @@ import pytest
 
 from gridsentry import Result
 from gridsentry.cases import Sweep
+from gridsentry.cases.launcher import terminal
 from gridsentry.report import gallery
 
 PLUGIN = """
@@ -99,10 +100,12 @@ def test_in_the_closing_table_and_the_report(launch):
         assert line in printed
     assert "Monitor honest" not in printed
     assert "1 stuck alarm in all, and up to 83.3% of the quiet time in alarm." in page
-    assert page.count("tile flawed") == 3 and "1 of 1 found, 0 located" in page
+    assert page.count("tile flawed") == 3 and "1 of 1 found,\n0 located" in page
     assert marked(page, "good") == ["found at once"]
     assert {"found at once, then stuck", "alarm elsewhere, at once"} < set(marked(page, "bad"))
-    detections = Result.load("out").detections.set_index("monitor")
+    result = Result.load("out")
+    assert "Monitor latching left 1 alarm stuck on" in repr(result) and "named 9 elements" in result._repr_html_()
+    detections = result.detections.set_index("monitor")
     assert detections["outcome"].to_dict() == dict.fromkeys(detections.index, "cleared") | {"latching": "open"}
     assert detections.loc["honest", ["size", "unit", "phase", "probability"]].tolist() == [0.05, "pu", "b", 0.9]
 
@@ -121,3 +124,15 @@ def test_in_the_league(launch):
         60,
     ]
     assert league.loc["vague", ["located", "narrowed", "median_group_size"]].tolist() == [0, 1, 9]
+
+
+def test_a_league_too_wide_for_the_terminal_is_printed_in_parts(monkeypatch, capsys):
+    monkeypatch.setattr(terminal, "UNBOUNDED_WIDTH", 30)
+    terminal.print_table("League", ["monitor", "detected", "located", "stuck alarms"], [["a", 1, 2, 3]], keys=1)
+    lines = [line.split() for line in capsys.readouterr().out.splitlines() if line.strip(" ─")]
+    assert lines[1:] == [
+        ["monitor", "detected", "located"],
+        ["a", "1", "2"],
+        ["monitor", "stuck", "alarms"],
+        ["a", "3"],
+    ]
