@@ -7,7 +7,7 @@ from pandapower.control.basic_controller import Controller
 
 from gridsentry.controllers.edits import Edits
 from gridsentry.controllers.power_flow.flow import forget
-from gridsentry.controllers.running_loop import running_loop
+from gridsentry.controllers.running_loop import in_time_series, running_loop
 from gridsentry.controllers.stage import Stage
 from gridsentry.results.formats import FORMAT, check_format
 
@@ -39,7 +39,7 @@ class StageController(Controller):
     is_planned: ClassVar[bool] = False
     rank: ClassVar[float]
     _stage: Stage
-    # Outside a time series, as in `run_control`, there is no step, and our controllers do nothing.
+    # Outside a time series, as in `run_control`, there is no step, and our controllers inject nothing.
     _must_solve = _guards_results = False
 
     def __init_subclass__(cls) -> None:
@@ -81,11 +81,19 @@ class StageController(Controller):
             stage.advance(time)
         self._must_solve = self is stage.solver
 
+    def initialize_control(self, net: pandapowerNet) -> None:
+        # Where no controller asks for a solve, `runpp(run_control=True)` makes none, and leaves the old results.
+        self._must_solve = self._must_solve or not in_time_series()
+
     def is_converged(self, net: pandapowerNet) -> bool:
         return not (self._must_solve or (self._guards_results and self._stage.lost_results(net)))
 
     def control_step(self, net: pandapowerNet) -> None:
         self._must_solve = False
+
+    def finalize_control(self, net: pandapowerNet) -> None:
+        if self._guards_results:
+            self._stage.regain_results(net)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}

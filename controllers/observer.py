@@ -110,6 +110,7 @@ class Observer(StageController):
     def finalize_control(self, net: pandapowerNet) -> None:
         # pandapower calls this only for a step that was solved.
         if self._in_step and self._observation:
+            self._stage.regain_results(net)
             self._observation.snapshot(net)
 
     def finalize_step(self, net: pandapowerNet, time: Any) -> None:

@@ -12,6 +12,7 @@ from pandapower.control import BinarySearchControl, ConstControl
 
 from gridsentry.base.errors import InputError
 from gridsentry.controllers.edits import Edits, cells
+from gridsentry.controllers.running_loop import in_time_series, running_loop
 from gridsentry.controllers.station_control import RestingStation
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ class Stage:
         self.solver = None if solves_anyway else members[0]
         self._wants_trial = self.had_trial = False
         self._voltages: bytes | None = None
+        self._given_options: dict[str, Any] = {}
         loop["run"] = partial(self.solve, loop["run"])
         for level in loop["controller_order"]:
             for place, (controller, owner) in enumerate(level):
@@ -64,6 +66,7 @@ class Stage:
         """Call `run` with every injection on top of what the net holds now."""
         # The loop runs the controllers already. Inside runpp they would meet the edits.
         options.pop("run_control", None)
+        self._given_options, self._voltages = options, None
         self._wants_trial = self.had_trial = False
         self.edits.around(net, self._inject_and_solve, run, options)
         if self._wants_trial:
@@ -79,8 +82,15 @@ class Stage:
 
         It says so once, which is enough for the loop to solve again.
         """
-        ours, self._voltages = self._voltages, None
-        return ours is not None and ours != cells(net, "res_bus", "vm_pu").tobytes()
+        if self._voltages is None or self._voltages == cells(net, "res_bus", "vm_pu").tobytes():
+            return False
+        self._voltages = None
+        return True
+
+    def regain_results(self, net: pandapowerNet) -> None:
+        """Solve again if the results were lost in `finalize_control`, after which the loop itself never does."""
+        if self.lost_results(net) and in_time_series():
+            running_loop()["run"](net, **self._given_options)
 
     def _inject_and_solve(self, net: pandapowerNet, run: Callable[..., object], options: dict[str, Any]) -> None:
         acting = [injector for injector in self.injectors if injector.inject(net, self.edits)]

@@ -4,6 +4,7 @@ import numpy as np
 import pandapower as pp
 import pandas as pd
 import pytest
+from pandapower.timeseries import OutputWriter
 from toys import Hook, grid
 
 from gridsentry import InputError
@@ -86,3 +87,25 @@ def test_factors_may_be_indexed_by_floats(index, steps):
 def test_factors_that_do_not_fit_the_run_are_refused(index, steps):
     with pytest.raises(InputError, match="Index the"):
         wind(index, steps)
+
+
+@pytest.mark.parametrize("run", [pp.runpp, fast_power_flow])
+@pytest.mark.parametrize("level", [-5, 0])
+def test_a_users_power_flow_at_the_end_of_a_step_hides_no_event(level, run):
+    net = grid("case9")
+    Hook(net, "finalize_control", lambda net, step: pp.runpp(net, numba=False), level)
+    LoadStep(net, bus=4, delta_p_mw=30, start=1)
+    writer = OutputWriter(net, log_variables=[("res_bus", "p_mw")])
+    assert readings(net, 3, run)["bus.4.p_mw"].tolist() == pytest.approx([90, 120, 120])
+    assert writer.output["res_bus.p_mw"][4].tolist() == pytest.approx([90, 120, 120])
+
+
+@pytest.mark.parametrize("after_a_run", [False, True])
+def test_a_controlled_power_flow_outside_a_time_series_solves_the_plain_net(after_a_run):
+    net = grid("case9")
+    LoadStep(net, bus=4, delta_p_mw=30, start=1)
+    if after_a_run:
+        readings(net, 3)
+    net.load.loc[net.load.bus == 4, "p_mw"] = 70.0
+    pp.runpp(net, run_control=True, numba=False)
+    assert net.res_bus.p_mw[4] == pytest.approx(70)
