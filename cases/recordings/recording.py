@@ -7,8 +7,9 @@ import numpy as np
 
 from gridsentry.base.errors import InputError, unknown
 from gridsentry.cases.recordings.resampling import period_of, resample
-from gridsentry.cases.recordings.rhythm import period_of_torn_scans
+from gridsentry.cases.recordings.rhythm import count_between_scans, has_close_rows, period_of_torn_scans
 from gridsentry.cases.recordings.tag_map import apply_map, read_map
+from gridsentry.cases.tables.clock import nanoseconds
 from gridsentry.cases.tables.joining import join_streams, join_tables
 from gridsentry.cases.tables.options import TableOptions
 from gridsentry.cases.tables.read import Source, is_match, read_parts, without_columns
@@ -53,8 +54,11 @@ def _in_rows(parts: list[Part], period: int | None) -> Table:
     if not _may_have_torn_scans(parts):
         return join_tables(parts)
     feed = join_streams(parts)
-    if period := period_of_torn_scans([stream.ticks for stream in feed.streams.values()]):
+    tags = [stream.ticks for stream in feed.streams.values()]
+    if period := period_of_torn_scans(tags):
         note = "The tags are scanned together, and their stamps differ a little. Each scan is a row."
+        if between := count_between_scans(tags, period):
+            note += f" {between:,} readings came between scans, and get no row: a shorter --resample keeps them."
         return resample(replace(feed, notes=(*feed.notes, note)), period)
     table = join_tables(parts)
     if _filled_share(table) < 0.5:
@@ -66,7 +70,13 @@ def _in_rows(parts: list[Part], period: int | None) -> Table:
 def _may_have_torn_scans(parts: list[Part]) -> bool:
     if any(isinstance(part, Table) and part.time is None for part in parts):
         return False
-    return len({frozenset(part.names) for part in parts}) > 1 or min(map(_filled_share, parts)) < _MOSTLY_FILLED
+    return len({frozenset(part.names) for part in parts}) > 1 or any(map(_has_partial_rows, parts))
+
+
+def _has_partial_rows(part: Part) -> bool:
+    if _filled_share(part) < _MOSTLY_FILLED:
+        return True
+    return part.time is not None and has_close_rows(nanoseconds(part.time))
 
 
 def _filled_share(part: Part) -> float:

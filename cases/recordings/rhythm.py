@@ -1,12 +1,14 @@
 """How often a tag or a feed reports, as its own past shows.
 
 The warm-up, at the start, has no past, and is judged by its own times. No later time or value is ever looked at.
+Only whether a recording needs resampling at all is decided from the whole of it.
 """
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from gridsentry.base.arrays import Flags, Floats
 from gridsentry.cases.tables.clock import HOUR, Ticks
@@ -87,11 +89,33 @@ def period_of_torn_scans(tags: Sequence[Ticks]) -> int | None:
     period = int(_ROUND_PERIODS[np.abs(np.log(_ROUND_PERIODS / cycle)).argmin()])
     multiples = np.concatenate(heads) / period
     on_the_beat = np.abs(multiples - multiples.round()) < 0.15
-    if abs(cycle / period - 1) > 0.02 or np.mean(multiples < 0.5) > 0.01 or on_the_beat.mean() < 0.75:
+    if abs(cycle / period - 1) > 0.02 or on_the_beat.mean() < 0.75:
         return None
-    end = end_of_warm_up(tags, period)
-    moments = np.unique(np.concatenate([ticks[: ticks.searchsorted(end, side="right")] for ticks in tags]))
-    return period if len(moments) > 1.25 * len(np.unique(moments // period)) else None
+    if count_between_scans(tags, period) > 0.01 * sum(map(len, tags)):
+        return None
+    # A clock may be right at first, and go wrong later.
+    moments = np.sort(pd.unique(np.concatenate([ticks[~_is_between_scans(ticks, period)] for ticks in tags])))
+    return period if _has_crowded_stretch(np.diff(moments) < 0.75 * period) else None
+
+
+def count_between_scans(tags: Iterable[Ticks], period: int) -> int:
+    return sum(int(_is_between_scans(ticks, period).sum()) for ticks in tags)
+
+
+def has_close_rows(ticks: Ticks) -> bool:
+    """Whether rows somewhere follow each other far more closely than at first, as the parts of a torn scan do."""
+    intervals = np.diff(ticks)
+    return len(intervals) > 0 and _has_crowded_stretch(intervals < np.median(intervals[:MEMORY]) / 2)
+
+
+def _is_between_scans(ticks: Ticks, period: int) -> Flags:
+    intervals = np.diff(ticks, prepend=ticks[0])
+    return (intervals > 0) & (intervals < period / 2)
+
+
+def _has_crowded_stretch(is_short: Flags) -> bool:
+    """Whether over a fifth of some MEMORY intervals in a row are short."""
+    return bool(is_short.any() and np.convolve(is_short, np.ones(MEMORY)).max() > min(MEMORY, len(is_short)) / 5)
 
 
 def _shortest_cycle(intervals: Floats) -> float:

@@ -97,15 +97,21 @@ def _ends_unfinished(path: Path, encoding: str, separator: str, skipped: int, li
     if text.endswith(("\n", "\r")):
         return False
     lines = re.split(r"\r\n?|\n", text)[skipped if start == 4 else max(skipped, 1) :]
+    if lines and _has_open_quote(lines[-1]):
+        return True
     *earlier, last = [split_fields(line, separator) for line in lines] or [[]]
     return is_unfinished(last, [row for row in earlier if any(map(is_datum, row))])
+
+
+def _has_open_quote(line: str) -> bool:
+    return line.count('"') % 2 == 1 and re.search(rf'(^|[{_SEPARATORS}])"[^"]*$', line) is not None
 
 
 def _with_wrapped_cells_joined(lines: list[str]) -> list[str]:
     """Move a row whose quoted cell spans lines to the last of them, so that every row keeps its line's number."""
     lines = list(lines)
     for number in range(len(lines) - 1):
-        if lines[number].count('"') % 2 and re.search(rf'(^|[{_SEPARATORS}])"[^"]*$', lines[number]):
+        if _has_open_quote(lines[number]):
             lines[number : number + 2] = "", f"{lines[number]} {lines[number + 1]}"
     return lines
 

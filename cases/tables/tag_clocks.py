@@ -61,11 +61,12 @@ def _clocks(cells: Cells, ignored: Collection[str]) -> list[list[str]]:
         return [first, *others]
     if _form(cells, first) == "number":
         return [clock for clock in (first, *others) if _numbers_are_times(cells, clock[0])]
-    return [first] + [
-        clock
-        for clock in others
-        if _moves_on(cells, clock) and not any(_SAME_ROWS.search(plain(name)) for name in clock + first)
-    ]
+    return [first] + [clock for clock in others if _moves_on(cells, clock) and _senses(clock) == _senses(first)]
+
+
+def _senses(clock: list[str]) -> set[str]:
+    """Words that tell a row's times apart. One that both clocks have, such as UTC, does not."""
+    return {word for name in clock for word in _SAME_ROWS.findall(plain(name))}
 
 
 def _is_named_as_clock(name: str) -> bool:

@@ -301,3 +301,38 @@ def test_a_tags_quality_in_a_wide_table():
     expected = scans()
     expected.iloc[1::2, 1] = np.nan
     assert_same(aligned(frame, period=None), expected)
+
+
+@pytest.mark.parametrize("wide", [False, True])
+@pytest.mark.parametrize("first", [100, 380])
+def test_a_clock_that_goes_wrong_later_stays_in_its_scan(first, wide):
+    truth = scans()
+    long = pd.concat([export(truth[:first]), export(truth[first:], (0, 4, 0, 0))])
+    source = long.pivot(index="time", columns="tag", values="value") if wide else long
+    assert_same(aligned(source, period=None), truth)
+
+
+def test_a_later_stretch_of_faster_scans_keeps_its_readings():
+    slow = scans()
+    fast = scans("1min", slow.index[-1] + pd.Timedelta("15min"), seed=1)
+    long = export(pd.concat([slow, fast]), (0, 4, 0, 4))
+    assert aligned(long, period=None).count().sum() == len(long)
+
+
+def test_a_few_readings_between_scans_are_counted():
+    burst = scans("1min", "2024-06-03 00:01")[:2]
+    long = export(pd.concat([scans(), burst]), (0, 4, 0, 4))
+    assert "8 readings came between scans" in " ".join(read_recording([long], TableOptions()).notes)
+
+
+def test_a_burst_of_whole_rows_is_no_torn_scan():
+    truth = pd.concat([scans(first=first) for first in pd.date_range("2024-06-01", periods=5, freq="100h")])
+    truth = pd.concat([truth, scans("10s", "2024-06-09 00:00:10")[:12]]).sort_index()
+    assert_same(aligned(truth, period=None), truth)
+
+
+@pytest.mark.parametrize("names", [("North time UTC", "South time UTC"), ("utc_1st", "utc_2nd")])
+def test_clocks_that_both_name_their_zone_each_time_their_tag(names):
+    one, other = scans()["A"], scans(first="2024-06-01 05:00")["B"]
+    table = pd.DataFrame({names[0]: one.index, "A": one.to_numpy(), names[1]: other.index, "B": other.to_numpy()})
+    assert_same(aligned(table, period=None), pd.concat([one, other], axis=1))

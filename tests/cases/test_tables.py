@@ -235,6 +235,12 @@ def test_a_whole_last_row_is_read_whatever_its_value(read, last):
     assert read(csv(VOLTS).removesuffix("229.475\n") + last).values["U"].iloc[-1] == float(last)
 
 
+def test_an_open_quote_shows_a_cut(read):
+    text = 'P,U\n"1","229.475"\n"2","229.512"\n"3","229.4'
+    assert read(text).values["U"].tolist() == [229.475, 229.512]
+    assert read(text + '"').values["U"].tolist() == [229.475, 229.512, 229.4]
+
+
 def test_a_short_file_needs_more_evidence_of_a_cut(read):
     assert read("U\n229.475\n229.512\n22").values["U"].tolist() == [229.475, 229.512]
     assert read("U\n0.75\n1.25\n1").values["U"].tolist() == [0.75, 1.25, 1]
