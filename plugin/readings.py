@@ -50,7 +50,7 @@ class ChannelOrder:
             labels, cells = self._series_labels(values), values.tolist()
         elif isinstance(values, Mapping):
             labels, cells = list(values), list(values.values())
-        elif isinstance(values, tuple) and self._known.issubset(getattr(values, "_fields", ())):
+        elif isinstance(values, tuple) and self._names_channels(getattr(values, "_fields", ())):
             labels, cells = list(values._fields), list(values)  # type: ignore[attr-defined]
         else:
             return None
@@ -60,6 +60,11 @@ class ChannelOrder:
                 if count > 1 and name in self._known:
                     raise InputError(f"The channel {name!r} has {count} values. Give one.")
         return named
+
+    def _names_channels(self, fields: Sequence[str]) -> bool:
+        """`itertuples` drops names with a dot, so a tuple with some channels, each in its place, goes by order."""
+        in_place = {name for name, channel in zip(fields, self._channels, strict=False) if name == channel}
+        return self._known.issubset(fields) or bool(self._known.intersection(fields) - in_place)
 
     def _series_labels(self, series: pd.Series) -> list[Any]:
         """A column of a table of elements, such as `net.res_bus.vm_pu`, names its channels by their numbers."""

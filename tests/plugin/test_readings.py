@@ -34,6 +34,8 @@ def logged(*steps, channels=("north", "south", "west")):
         {"time": pd.Timestamp("2024"), "west": 3, "south": None, "north": 1},
         pd.Series({"west": 3, "south": None, "north": 1}, dtype="Int64"),
         namedtuple("Row", "Index west south north")(7, 3, NAN, 1),
+        namedtuple("Row", "west north")(3, 1),
+        namedtuple("Row", ["north", "bus.1", "west"], rename=True)(1, NAN, 3),
         namedtuple("Row", "first second third")(1, NAN, 3),
     ],
     ids=lambda values: type(values).__name__,
@@ -47,6 +49,7 @@ def test_each_way_to_say_that_a_reading_is_missing(values):
     [
         ({"north": 1, "suoth": 2, "west": 3}, "Step 0: Unknown channel 'suoth'. Did you mean 'south'"),
         (pd.Series({"north": 1, "south": 2, "West": 3}), "Did you mean 'west'"),
+        (namedtuple("Row", "west suoth north")(3, 2, 1), "Did you mean 'south'"),
         (pd.Series([1, 2, 3]), "No label .* start with '0'.*to_numpy"),
         (pd.Series([1, 2, 3], list("xyz")), "No label"),
         ({0: 1, 1: 2, 2: 3}, "No label"),
