@@ -128,6 +128,14 @@ def test_the_units_of_a_bus_share_its_reactive_power_by_their_ranges(tmp_path):
     assert net.sgen.empty
 
 
+@pytest.mark.parametrize("limit", [500, 0.1])
+def test_the_slack_gives_the_reactive_power_that_the_unit_beside_it_cannot(tmp_path, limit):
+    alone = solved(loaded(tmp_path, "")).res_ext_grid.q_mvar[0]
+    unit = f"mpc.gen(end + 1, :) = mpc.gen(1, :); mpc.gen(end, [2 4 5]) = [0 {limit} -{limit}];"
+    net = solved(loaded(tmp_path, unit), enforce_q_lims=True)
+    assert net.res_ext_grid.q_mvar[0] == pytest.approx(alone - np.clip(alone, -limit, limit), abs=1e-5)
+
+
 def test_the_units_of_a_bus_reach_their_limits_together(tmp_path):
     net = solved(loaded(tmp_path, UNITS.format(5, 15)), enforce_q_lims=True)
     np.testing.assert_allclose(net.res_gen.q_mvar, [5, 15])
