@@ -51,7 +51,8 @@ class Parser:
 
         convert = arrow_csv.ConvertOptions(
             column_types=types,
-            null_values=list(GAP_WORDS),
+            # A bad reading ends a hold, and an empty cell does not.
+            null_values=[word for word in GAP_WORDS if word.lower() != "bad"],
             decimal_point=mark,
             include_columns=self.names,
             include_missing_columns=True,

@@ -36,10 +36,14 @@ def bad_readings(cells: Cells, quality: str) -> Flags | None:
     codes = _opc_codes(column)
     if codes is None and not is_text(column):
         return None
-    bad = mask(pc.match_substring_regex(column, _BAD_WORDS)) if codes is None else codes < _OPC_UNCERTAIN
+    bad = says_bad(column) if codes is None else codes < _OPC_UNCERTAIN
     if bad.any():
         cells.notes.append(f"{bad.sum():,} readings that {quality!r} marks as bad are gaps.")
     return bad
+
+
+def says_bad(text: Column) -> Flags:
+    return mask(pc.match_substring_regex(text, _BAD_WORDS))
 
 
 def _opc_codes(column: Column) -> np.ndarray | None:

@@ -87,5 +87,5 @@ def streams_of(part: Part, ticks: Ticks) -> Iterator[tuple[str, Stream]]:
         return
     for name, column in zip(part.values.columns, part.values.to_numpy().T, strict=True):
         # An empty cell may be on another tag's row. A tag that is alone has no such rows.
-        empty = np.isnan(column) & (part.values.shape[1] > 1)
+        empty = np.isnan(column) & (part.values.shape[1] > 1) & ~part.bad.get(name, np.False_)
         yield name, Stream(ticks[~empty], column[~empty]) if empty.any() else Stream(ticks, column)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from gridsentry.base.arrays import Flags
+
 # A wide file may leave out thousands of columns for one reason.
 NAMES_LISTED = 8
 
@@ -20,6 +22,8 @@ class Table:
     # The reason for leaving out each column that is not in `values`.
     left_out: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    # For a column that has any, the gaps in which a reading arrived and was marked as bad.
+    bad: dict[str, Flags] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:

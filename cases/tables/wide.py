@@ -7,11 +7,11 @@ import pandas as pd
 
 from gridsentry.base.arrays import Floats
 from gridsentry.base.limits import MAX_STEPS
-from gridsentry.cases.tables.cells import Cells, check_size, plain
+from gridsentry.cases.tables.cells import Cells, check_size, is_text, plain
 from gridsentry.cases.tables.clock import runs_backwards, steady_ticks
 from gridsentry.cases.tables.numbers import to_flags, to_numbers
 from gridsentry.cases.tables.options import TableOptions
-from gridsentry.cases.tables.quality import bad_readings, quality_columns
+from gridsentry.cases.tables.quality import bad_readings, quality_columns, says_bad
 from gridsentry.cases.tables.table import Table
 from gridsentry.cases.tables.time_column import is_counter, names_a_time
 from gridsentry.cases.tables.times import holds_times
@@ -43,6 +43,8 @@ def wide_table(
         else:
             block[len(names)] = values
             names.append(name)
+            if is_text(cells.columns[name]) and np.isnan(values).any():
+                bad[name] = says_bad(cells.columns[name]) | bad.get(name, False)
         cells.remove(name)
     block = block[: len(names)]
 
@@ -55,7 +57,9 @@ def wide_table(
     if not isinstance(order, slice) or order.step:
         for row in block:
             row[:] = row[order]
-    return Table(cells.source, pd.DataFrame(block.T, columns=names, copy=False), time, left_out, tuple(cells.notes))
+    bad = {name: flags[order] for name, flags in bad.items() if flags.any()}
+    readings = pd.DataFrame(block.T, columns=names, copy=False)
+    return Table(cells.source, readings, time, left_out, tuple(cells.notes), bad)
 
 
 def _meter(cells: Cells, name: str, options: TableOptions, *, wanted: bool, timed: bool) -> Floats | str:

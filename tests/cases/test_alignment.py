@@ -336,3 +336,16 @@ def test_clocks_that_both_name_their_zone_each_time_their_tag(names):
     one, other = scans()["A"], scans(first="2024-06-01 05:00")["B"]
     table = pd.DataFrame({names[0]: one.index, "A": one.to_numpy(), names[1]: other.index, "B": other.to_numpy()})
     assert_same(aligned(table, period=None), pd.concat([one, other], axis=1))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("mark", ["quality", "Bad", "Bad Input"])
+def test_a_bad_reading_ends_the_hold_in_a_wide_table(tmp_path, mark, order):
+    sent = scans().assign(D=np.nan)
+    sent.iloc[[0, 50, 80], 3] = [1.5, 2.5, 3.5]
+    if mark == "quality":
+        table = sent.assign(**{"D quality": sent["D"].map({1.5: "Good", 2.5: "Bad", 3.5: "Good"})})
+    else:
+        table = sent.assign(D=sent["D"].map({1.5: 1.5, 2.5: mark, 3.5: 3.5}))
+    table[::order].to_csv(tmp_path / "wide.csv")
+    assert_same(aligned(tmp_path / "wide.csv"), sent.assign(D=sent["D"].ffill().replace(2.5, np.nan)))
