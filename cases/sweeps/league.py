@@ -36,24 +36,33 @@ def standings(rivals: Sequence[Contender], rate: float | None) -> list[tuple[Con
     measured = [
         _as_run(one.tally, bootstrap) if rate is None else _at_rate(one.tally, bootstrap, rate) for one in rivals
     ]
+    flawed = [flaws_of(one.tally) for one in rivals]
+    # Hits that false alarms would give win no first place. At equal rates, chance favours nobody.
+    earned = [
+        np.full_like(shares, np.nan) if rate is None and "chance_hits" in found else shares
+        for (shares, _), found in zip(measured, flawed, strict=True)
+    ]
     order = sorted(
         range(len(rivals)),
         key=lambda place: (
+            -np.nan_to_num(earned[place][0]),
             -np.nan_to_num(measured[place][0][0]),
-            len(flaws_of(rivals[place].tally)),
+            len(flawed[place]),
             measured[place][1]["false_alarms_per_1000"],
         ),
     )
-    best = measured[order[0]][0]
+    best = earned[order[0]]
     return [
-        (rivals[place], measured[place][1] | _named("behind_best", bootstrap.interval(best - measured[place][0])))
+        (rivals[place], measured[place][1] | _named("behind_best", bootstrap.interval(best - earned[place])))
         for place in order
     ]
 
 
 def flaws_of(tally: Tally) -> dict[str, str]:
     """The flaws of a monitor as it ran, over all its runs."""
-    figures = {name: tally[name].sum() for name in ("detected", "located", "chance_hits", "stuck_alarms")} | {
+    figures = {name: tally[name].sum() for name in ("detected", "located", "stuck_alarms", "quiet_steps")} | {
+        "chance_hits": _mean(tally, "chance_hits", "chance_events") * tally["events"].sum(),
+        "detections_per_event": _mean(tally, "own_detections", "detected"),
         "quiet_time_in_alarm": _mean(tally, "steps_in_alarm", "quiet_steps"),
         "median_group_size": _median(tally.group_sizes),
         "locatable": tally.group_sizes.total(),
@@ -104,7 +113,7 @@ def _as_run(tally: Tally, bootstrap: Bootstrap) -> tuple[Floats, dict[str, Any]]
         "median_group_size": _median(tally.group_sizes),
         **_named("diagnosed", share("diagnosed", "events")),
         **_named("false_alarms_per_1000", share("false_alarms", "quiet_steps", PER_1000)),
-        "chance_hits": _mean(tally, "chance_hits", "events"),
+        "chance_hits": _mean(tally, "chance_hits", "chance_events"),
         "stuck_alarms": tally["stuck_alarms"].sum(),
         "quiet_time_in_alarm": _mean(tally, "steps_in_alarm", "quiet_steps"),
         "median_delay": _median(tally.delays),

@@ -111,10 +111,11 @@ def plot_delays(rivals: Sequence[Contender], ax: Axes | None = None) -> Axes:
         raise style.NothingToPlot("No event was detected.")
     ax = style.axes(ax)
     delays = np.arange(max(max(one.tally.delays, default=0) for one in rivals) + 2)
+    marks = 4 if Room.of(ax).is_panel else 10
     for one, look in zip(rivals, _looks(rivals), strict=True):
         within = np.cumsum([one.tally.delays[delay] for delay in delays.tolist()]) / max(one.tally["events"].sum(), 1)
-        ax.step(delays, within, where="post", markevery=max(len(delays) // 10, 1), **look)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+        ax.step(delays, within, where="post", markevery=max(len(delays) // marks, 1), **look)
+    ax.xaxis.set_major_locator(MaxNLocator(marks, integer=True))
     ax.set_xlabel("delay (steps)")
     return _of_shares(ax, "events detected by then")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,7 +18,7 @@ from gridsentry.cases.sweeps.sizes import DETECTABLE_SHARE
 from gridsentry.cases.sweeps.table import run_rows
 from gridsentry.cases.sweeps.thresholds import AS_RUN
 from gridsentry.cases.sweeps.values import setting_text, value_text
-from gridsentry.cases.sweeps.wording import league_flaws, league_text
+from gridsentry.cases.sweeps.wording import TITLES, league_flaws, league_text
 from gridsentry.report.figures import HALF, Picture, picture
 from gridsentry.report.page import Cell, Table, render_page
 from gridsentry.results.flaws import flaws_text
@@ -34,7 +34,10 @@ MAX_ROWS, MAX_FAILURES, MAX_PLOTTED_GROUPS, MAX_LINES, MAX_MAPS = 200, 50, 6, 12
 FEW_ALARMS = 10
 # The second league at equal rates allows this many times the budget.
 LOOSE_BUDGETS = 5
+# More columns than these would run off the page.
+MAX_COLUMNS = 11
 MAP_SIZE = (HALF[0], 4.0)
+_COSTS = (TITLES["false_alarms_per_1000"], TITLES["stuck_alarms"])
 
 
 def report_html(sweep: Sweep) -> str:
@@ -80,6 +83,11 @@ def _notices(sweep: Sweep, everyone: Sequence[Contender], failed: int) -> Iterat
             "that it did not finish, so they may not be of the same seeds as another's."
         )
     yield from shared_estimator_notes(sweep.folder, design)
+    if any(one.tally.events.total() < one.tally["events"].sum() for one in everyone):
+        yield (
+            "Some events start so close together that one's alarm may find another. The league counts them, but the "
+            "shares by kind and by size, and the maps, hold only the events that came alone."
+        )
     if design.seeds == 1:
         yield "One seed gives no intervals."
     elif design.seeds < FEW_SEEDS:
@@ -91,7 +99,8 @@ def _notices(sweep: Sweep, everyone: Sequence[Contender], failed: int) -> Iterat
         )
 
 
-def _league(groups: Sequence[Sequence[Contender]], rate: float | None) -> Table:
+def _league(groups: Sequence[Sequence[Contender]], rate: float | None) -> list[Table]:
+    """One table; or, if that is too wide, one of the hits and one of what they cost."""
     shown = groups[: max(1, MAX_ROWS // len(groups[0]))]
     header, rows = league_text(shown, rate)
     note = f"The first {len(shown):,} of {len(groups):,} settings." if len(shown) < len(groups) else ""
@@ -99,10 +108,16 @@ def _league(groups: Sequence[Sequence[Contender]], rate: float | None) -> Table:
         [Cell(text, bounds.replace(" ", "\N{NO-BREAK SPACE}"), "bad" if flawed else "") for text, bounds, flawed in row]
         for row in rows
     ]
-    return Table(header, cells, note, len(groups[0][0].group) + 1)
+    keys = len(groups[0][0].group) + 1
+    costs = [column for column, title in enumerate(header) if column >= keys and title in _COSTS]
+    edges = [keys, *(costs[:1] if len(header) > MAX_COLUMNS else ()), len(header)]
+    return [
+        Table(header[:keys] + header[first:stop], [row[:keys] + row[first:stop] for row in cells], note, keys)
+        for first, stop in pairwise(edges)
+    ]
 
 
-def _league_by_event(sweep: Sweep, groups: Sequence[Sequence[Contender]]) -> dict[str, Table]:
+def _league_by_event(sweep: Sweep, groups: Sequence[Sequence[Contender]]) -> dict[str, list[Table]]:
     """For each varied key of the events, the league under each of its values."""
     keys = [key for key in sweep.design.vary if is_event_key(key) and groups]
     return {key: _league(sweep.groups([*groups[0][0].group, key]), None) for key in keys}

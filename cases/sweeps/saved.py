@@ -67,11 +67,11 @@ class Sweep:
 
     def detection_by_size(self) -> pd.DataFrame:
         """The share of events detected, by monitor, kind and size."""
-        return self._of_each(sizes.detection_by_size)
+        return self._of_each(sizes.detection_by_size, sizes.SIZE_COLUMNS)
 
     def smallest_steps(self) -> pd.DataFrame:
         """The smallest load step that each monitor detects at each bus."""
-        return self._of_each(sizes.smallest_steps)
+        return self._of_each(sizes.smallest_steps, sizes.STEP_COLUMNS)
 
     def write_report(self) -> Path:
         from gridsentry.cases.sweeps.report import report_html
@@ -90,11 +90,11 @@ class Sweep:
     def _entries(self) -> list[Entry]:
         return tally_runs(self.folder, self.design, self.format)
 
-    def _of_each(self, tabulate: Callable[[Tally], pd.DataFrame]) -> pd.DataFrame:
+    def _of_each(self, tabulate: Callable[[Tally], pd.DataFrame], columns: Sequence[str]) -> pd.DataFrame:
         rows = [
             {"monitor": one.monitor} | setting_cells(one.own) | row
             for rivals in self.groups(by=())
             for one in rivals
             for row in tabulate(one.tally).to_dict("records")
         ]
-        return pd.DataFrame(rows)
+        return pd.DataFrame(rows, columns=None if rows else ["monitor", *columns])

@@ -24,8 +24,13 @@ SUMMED = (
     *("events", "detected", "located", "narrowed", "diagnosed", "chance_hits"),
     *("false_alarms", "stuck_alarms", "quiet_steps"),
 )
-# The last two are what the logs of scores cover, which `keep_steps` can make less than the run.
-COUNTS = (*SUMMED, "runs", "steps", "ms", "steps_in_alarm", "own_detections", "logged_events", "logged_quiet_steps")
+COUNTS = (
+    *(*SUMMED, "runs", "steps", "ms", "steps_in_alarm", "own_detections"),
+    # The events of runs with quiet steps, without which `chance_hits` is unknown.
+    "chance_events",
+    # What the logs of scores cover, which `keep_steps` can make less than the run.
+    *("logged_events", "logged_quiet_steps"),
+)
 
 
 class Event(NamedTuple):
@@ -52,7 +57,8 @@ class Tally:
     delays: Counter[int] = field(default_factory=Counter)
     stop_errors: Counter[int] = field(default_factory=Counter)
     group_sizes: Counter[int] = field(default_factory=Counter)
-    # Each key ends in whether the event was detected. `steps` holds the load steps, by bus and size in MW.
+    # Of the events that came alone. Each key ends in whether the event was detected. `steps` holds the load steps,
+    # by bus and size in MW.
     events: Counter[tuple[Event, bool]] = field(default_factory=Counter)
     steps: Counter[tuple[str, float, bool]] = field(default_factory=Counter)
 
@@ -125,9 +131,12 @@ class _Evidence:
         self._summary = summary
         truth, self._hits, self._scores = read_logs(path, summary)
         steps, scorer = self._scores.index.to_numpy(), scorer_of(summary, truth)
-        self._events = list(scorer.truth.itertuples())
         self._quiet = scorer.is_quiet(steps)
         starts = np.sort(truth["start"].to_numpy(np.int64))
+        # An alarm for a large event also finds a small one that starts near it, which says nothing of the small one.
+        own, reach = scorer.truth["start"].to_numpy(np.int64), summary["max_delay"]
+        alone = starts.searchsorted(own + reach) - starts.searchsorted(own - reach, "right") == 1
+        self._lone_events = list(scorer.truth[alone].itertuples())
         self._windows = np.searchsorted(steps, starts[starts >= steps[0], None] + [0, summary["max_delay"]])
 
     def add(self, tally: Tally, block: int, monitor: str) -> None:
@@ -140,6 +149,7 @@ class _Evidence:
             "ms": figures["ms_per_step"] * steps,
             "steps_in_alarm": (figures["quiet_time_in_alarm"] or 0) * figures["quiet_steps"],
             "own_detections": (figures["detections_per_event"] or unknown) * figures["detected"],
+            "chance_events": figures["events"] if figures["quiet_steps"] else 0,
             "logged_events": len(self._windows),
             "logged_quiet_steps": self._quiet.sum(),
         }
@@ -151,7 +161,7 @@ class _Evidence:
         tally.delays.update(hit["delay"] for hit in hits.values())
         tally.stop_errors.update(abs(hit["stop_error"]) for hit in hits.values() if hit["stop_error"] is not None)
         tally.group_sizes.update(hit["group_size"] for hit in hits.values() if hit["group_size"])
-        for event in self._events:
+        for event in self._lone_events:
             size, found = 0 if pd.isna(event.size) else abs(event.size), event.event in hits
             tally.events[Event(event.kind, event.unit or "", float(f"{size:.3g}")), found] += 1
             if (event.kind, event.unit) == ("load_step", "MW"):

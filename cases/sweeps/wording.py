@@ -79,7 +79,7 @@ def league_text(groups: Sequence[Sequence[Contender]], rate: float | None) -> tu
         flaws = flaws_of(one.tally)
         cells = [
             Figure("best")
-            if name == "behind_best" and not place
+            if name == "behind_best" and not place and pd.notna(figures[name])
             else figure(figures, name)._replace(flawed=name in flaws)
             for name in columns
         ]

@@ -8,6 +8,8 @@ from gridsentry.results.records import LOCATING_NAMES
 
 # A monitor that keeps the default budget, with alarms of 50 steps, is in alarm for half of this share.
 MAX_QUIET_TIME_IN_ALARM = 0.1
+# An event earns an alarm at its start and one at its end. Further ones are excused, and never count as false.
+MAX_DETECTIONS_PER_EVENT = 3
 
 
 def flaws(figures: Mapping[str, Any]) -> dict[str, str]:
@@ -30,6 +32,10 @@ def flaws(figures: Mapping[str, Any]) -> dict[str, str]:
         found["located"] = f"located {located:,.0f} of the {counted(locatable, 'event')} for which it named an element"
     if (chance := number("chance_hits")) >= (detected := number("detected")) / 2 > 0:
         found["chance_hits"] = f"found {detected:,.0f} where its false alarms alone would find {figure_text(chance)}"
+    if (alarms := number("detections_per_event")) > MAX_DETECTIONS_PER_EVENT:
+        found["detections_per_event"] = f"raised {figure_text(alarms)} alarms for each event that it found"
+    if detected > 0 and number("quiet_steps") == 0:
+        found["quiet_steps"] = "had no quiet step in which a false alarm could show, so its hits may be chance"
     return found
 
 

@@ -55,6 +55,20 @@ class Astray(Honest):
 
     def blame(self):
         return "bus.2"
+
+
+class Clock:
+    kind, alarm_rule = "clock", 8.0
+
+    def fit(self, baseline):
+        self.steps = 0
+
+    def score(self, values):
+        self.steps += 1
+        return 10.0 * (self.steps % 4 == 0)
+
+    def ended(self, episode):
+        return True
 """
 SCENARIO = """
 grid = "case9"
@@ -124,6 +138,56 @@ def test_in_the_league(launch):
         60,
     ]
     assert league.loc["vague", ["located", "narrowed", "median_group_size"]].tolist() == [0, 1, 9]
+
+
+CLOCK_AND_HONEST = ("--set", 'monitors=[{kind="clock"}, {kind="honest"}]')
+
+
+def biases(*events):
+    tables = (
+        f'{{kind="meter_bias", channel="bus.{bus}.vm_pu", offset={offset}, start={start}, stop={start + 10}}}'
+        for bus, offset, start in events
+    )
+    return "--set", f"events=[{', '.join(tables)}]"
+
+
+@pytest.mark.parametrize("arguments", [("run",), ("sweep", "--seeds", "2")])
+def test_blind_alarms_show_without_a_quiet_step(launch, arguments):
+    printed, _ = launch(*arguments, *CLOCK_AND_HONEST, *biases((7, 0.05, 40)), "--set", "grace_steps=70")
+    assert re.search("Monitor clock raised .* alarms for each event that it found; had no quiet step", printed)
+    assert "Monitor honest had no quiet step" in printed
+    if "sweep" in arguments:
+        assert Sweep("out").league()["chance_hits"].isna().all()
+
+
+def test_runs_without_quiet_steps_do_not_dilute_the_share_by_chance(launch):
+    launch("sweep", "--seeds", "1", *CLOCK_AND_HONEST, *biases((7, 0.05, 40)), "--vary", "events.0.stop=50,115")
+    assert Sweep("out").league().set_index("monitor")["chance_hits"].to_dict() == {"honest": 0, "clock": 1}
+
+
+def test_chance_wins_no_league(launch):
+    launch("sweep", "--seeds", "2", *CLOCK_AND_HONEST, *biases((7, 0.05, 50), (6, 1e-6, 90)))
+    league = Sweep("out").league()
+    assert league[["monitor", "detected", "behind_best"]].fillna(-1).to_numpy().tolist() == [
+        ["honest", 0.5, 0],
+        ["clock", 1, -1],
+    ]
+
+
+@pytest.mark.parametrize(("lone", "sizes"), [([], []), ([(5, 0.04, 90)], [0.04])])
+@pytest.mark.parametrize("stagger", [0, 3])
+def test_a_small_event_gets_no_credit_for_its_company(launch, stagger, lone, sizes):
+    events = biases((6, 1e-6, 50), (7, 0.05, 50 + stagger), *lone)
+    _, page = launch("sweep", "--seeds", "1", "--set", 'monitors=[{kind="honest"}]', *events)
+    assert Sweep("out").detection_by_size()["size"].tolist() == sizes
+    assert "only the events that came alone" in page
+
+
+def test_a_league_too_wide_for_the_page_is_shown_in_parts(launch):
+    _, page = launch("sweep", "--seeds", "1")
+    headers = [re.findall("<th[ >][^<]*", head) for head in re.findall("<thead>.*?</thead>", page, re.DOTALL)]
+    assert max(map(len, headers)) <= 11
+    assert "located" in str(headers[0]) and "quiet time in alarm" in str(headers[1])
 
 
 def test_a_league_too_wide_for_the_terminal_is_printed_in_parts(monkeypatch, capsys):

@@ -16,6 +16,7 @@ SCENARIO = {
     "grid": "case9",
     "steps": 130,
     "baseline_steps": 80,
+    "max_delay": 15,
     "grace_steps": 5,
     "background": {"load_noise": 0.01},
     "meters": {"set": "scada"},
