@@ -43,7 +43,7 @@ def rows() -> Iterator[Row]:
 
 def _identification_ms(monitor: FcmMonitor, reading: np.ndarray) -> tuple[float, float]:
     """Ours gives the memberships, and tests every channel against its limits. The peer gives the memberships."""
-    verdict, region = monitor.pipeline.judge(reading), monitor.pipeline.model.region
+    verdict, region = monitor.pipeline.identify(reading, np.inf), monitor.pipeline.model.region
     errors, sample = verdict.errors.copy(), verdict.scores[:, None]
     # Given a start, the peer draws no random one, and one round is exact: this is its fastest call.
     start = np.full((len(region.centres), 1), 1 / len(region.centres))

@@ -31,6 +31,7 @@ from gridsentry.controllers.meters import Meters
 from gridsentry.controllers.observer import Observer
 from gridsentry.controllers.power_flow import fast_power_flow
 from gridsentry.results.result import Result, attach_time
+from gridsentry.settings import BUDGET_KEYS
 
 
 def run_scenario(source: ScenarioSource, plugins: Mapping[str, type] | None = None) -> Result:
@@ -65,7 +66,7 @@ class Study:
             factors = read_factors(scenario.factors, scenario, profile.time) if scenario.factors else None
         with at_key("meters"):
             meters = Meters(scenario.meters.set, **scenario.meters.model_dump(exclude={"set"}, exclude_none=True))
-        shared = {"seed", "alarm_budget_per_1000", "max_delay", "grace_steps", "keep_steps", "model_error"}
+        shared = {*BUDGET_KEYS, "seed", "hold_steps", "max_delay", "grace_steps", "keep_steps", "model_error"}
         self.observer = Observer(
             net,
             monitors,
@@ -77,6 +78,7 @@ class Study:
         )
         self._add_events(scenario)
         resolved = {
+            **scenario.resolved_budget,
             "baseline_steps": scenario.baseline,
             "step_seconds": profile.step_seconds,
             "background": profile.background,

@@ -106,13 +106,14 @@ class Observation:
         if not self.steps_seen and self._grid and self._grid.follow(stage.options):
             self._sentry = self._new_sentry(self._observer.monitors, self._plan.errors.noise.known)
         true, tampering = self._snapshot or (self._readout.blank(), None)
-        if self._snapshot:
+        if solved := self._snapshot is not None:
             self._readout.add_statuses(net, true, stage.injectors)
             if self._outside is not None:
                 true[len(self._plan.own) :] = self._outside[stage.row]
         self._snapshot, self.steps_seen = None, stage.row + 1
         if self._waiting is None:
-            return self._sentry.update(stage.step, self._instruments.read(true[None], tampering)[0], stage.label)
+            readings = self._instruments.read(true[None], tampering)[0]
+            return self._sentry.update(stage.step, readings if solved else None, stage.label)
         self._waiting.append((stage.step, stage.label, true, tampering))
         if len(self._waiting) == self._baseline_steps:
             self._sentry, self._waiting = self._read_waiting(self._observer.monitors, self._instruments), None
@@ -147,7 +148,8 @@ class Observation:
         waiting = self._waiting or []
         sentry = self._new_sentry(monitors, instruments.calibrate(np.array([true for _, _, true, _ in waiting])))
         for step, label, true, tampering in waiting:
-            sentry.update(step, instruments.read(true[None], tampering)[0], label)
+            readings = instruments.read(true[None], tampering)[0]
+            sentry.update(step, None if np.isnan(true).all() else readings, label)
         return sentry
 
     def _new_sentry(self, monitors: Mapping[str, Monitor], deviations: Floats) -> Sentry:
@@ -157,6 +159,9 @@ class Observation:
             self._plan.channels,
             baseline_steps=self._baseline_steps,
             alarm_budget_per_1000=observer.alarm_budget_per_1000,
+            alarm_budget_per_day=observer.alarm_budget_per_day,
+            step_seconds=observer.step_seconds,
+            hold_steps=observer.hold_steps,
             grid=self._grid.model if self._grid else None,
             noise=deviations,
             seed=observer.seed,

@@ -22,10 +22,10 @@ from gridsentry.controllers.factors import OutsideFactors
 from gridsentry.controllers.meters import Meters, power_noise_mw
 from gridsentry.controllers.observation import Observation
 from gridsentry.monitors.kinds import is_ours, kind_of, monitor_class, named_monitors, parameters_of
-from gridsentry.protocol import Episode, Monitor
+from gridsentry.protocol import HOLD_STEPS, Episode, Monitor
 from gridsentry.results.result import Result
 from gridsentry.results.scoring import GRACE_STEPS, MAX_DELAY
-from gridsentry.settings import BASELINE_STEPS, check_settings
+from gridsentry.settings import BASELINE_STEPS, Budget, check_settings
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +42,9 @@ class Observer(StageController):
     rank = -2
     _observation: Observation | None = None
     _in_step = False
+    # Observers saved in format 1 lack these.
+    alarm_budget_per_day: float | None = None
+    hold_steps = HOLD_STEPS
 
     def __init__(
         self,
@@ -50,7 +53,9 @@ class Observer(StageController):
         meters: Meters | str | Sequence[str] = "voltage",
         *,
         baseline_steps: int | None = None,
-        alarm_budget_per_1000: float = 1,
+        alarm_budget_per_1000: float | None = None,
+        alarm_budget_per_day: float | None = None,
+        hold_steps: int = HOLD_STEPS,
         seed: int = 0,
         factors: pd.DataFrame | None = None,
         on_detection: Callable[[Episode], object] | None = None,
@@ -62,7 +67,9 @@ class Observer(StageController):
     ) -> None:
         self.monitors = named_monitors(monitors)
         stated_baseline = BASELINE_STEPS if baseline_steps is None else baseline_steps
-        check_settings(len(self.monitors), stated_baseline, alarm_budget_per_1000, seed, keep_steps)
+        check_settings(len(self.monitors), stated_baseline, seed, keep_steps, hold_steps)
+        Budget(alarm_budget_per_1000, alarm_budget_per_day, step_seconds)
+        self.alarm_budget_per_day, self.hold_steps = alarm_budget_per_day, hold_steps
         self.meters = meters if isinstance(meters, Meters) else Meters(meters)
         # Fixed now, because a profile leaves other loads behind for the next run.
         self.power_noise_mw = power_noise_mw(net)

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from gridsentry.base.arrays import Floats
+from gridsentry.base.arrays import Floats, Integers
+from gridsentry.base.seeds import random_stream
+from gridsentry.channels import element_of, is_status, select_channels
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from gridsentry.grid.model import GridModel
+
+CLEARED, NEW_NORMAL = "cleared", "new_normal"
+HOLD_STEPS = 500
+# The key in a baseline's `attrs` of the steps that are missing before its rows.
+SKIPPED = "skipped_steps"
 
 
 class Monitor(Protocol):
@@ -25,11 +33,12 @@ class Monitor(Protocol):
       it, a copy is fitted on the head of the baseline and scores the tail.
     - `baseline_series()`: after `fit`, `series()` for the baseline, as arrays with a row per step.
     - `explain(episode)`: a `Finding`, or None to keep the last one. Asked at each step of an open episode.
-    - `absorb(episode)`: asked after `explain` until it is done. From then on scores leave this change out, so
-      that another can open its own episode. Return False to wait for more evidence.
-    - `ended(episode)`: whether an open episode is over, for a monitor that knows better than hysteresis.
-      A calibrated monitor with neither `absorb` nor `ended` is fitted again after a lasting alarm.
-    - `learn(values, quiet)`: after the verdict. A step is quiet if no unabsorbed episode is open.
+    - `jumped(jump, steps)`: the meters have jumped for a known reason, and the last `steps` scored steps already
+      hold that. Take it out of the forecast. Without this hook, `Sentry` takes changes out of the readings.
+    - `absorb(episode)`, `ended(episode)`: for a monitor that follows its own changes, in the place of the tracker.
+      `absorb` is asked after `explain` until it is done, and False means wait; from then on scores leave this
+      change out. `ended` says whether an open episode is over, or returns "new_normal" if its change stays.
+    - `learn(values, quiet)`: after the verdict. A quiet step holds nothing strange that is not taken out.
     - `series()`: values to log for this step, by name. A float becomes a column of `result.scores`; an array
       becomes a row of the table `result.tables["<monitor>.<name>"]`, labelled by `series_labels[name]`.
     - `tables(scores)`: DataFrames for `result.tables`, by name, given the monitor's own logged columns.
@@ -38,10 +47,12 @@ class Monitor(Protocol):
 
     - `kind`, `name`: its kind in scenario files, and its name in results, which defaults to the kind.
     - `alarm_rule`: "calibrated" (the default), or a number, the fixed level that theory gives. Read after `fit`.
-    - `least_threshold`: a level that the threshold may not lie under just now. Read at each step after `fit`.
+    - `least_threshold`, `greatest_threshold`: bounds that theory sets to the threshold just now. Read at each step.
     - `factors`: a list of channels to treat as factors. A monitor that has one also reads the run's own factors.
     - `reads_gaps`: True to get NaN for a missing reading, and not the last one.
     - `reads_statuses`: True to get the status channels, and readings that still show known operations.
+    - `hold_steps`: after how long a change is the new normal, in the place of the run's setting.
+    - `forecaster`: a `Forecaster` that the monitor advances in `score`, and that its tracker then shares.
     - `reads_grid`: True to get `context.grid`.
     """
 
@@ -66,10 +77,30 @@ class Context:
     baseline_steps: int
     alarm_budget_per_1000: float
     random: np.random.Generator
+    # A change that lasts this long is the new normal.
+    hold_steps: int = HOLD_STEPS
 
     @property
     def channels(self) -> tuple[str, ...]:
         return self.meters + self.factors + self.statuses
+
+
+def context_for(baseline: pd.DataFrame, prepared: Context | None, factors: Iterable[str] = ()) -> Context:
+    """The context that a monitor was prepared with, or else one from the names alone, for use without a `Sentry`."""
+    names = list(map(str, baseline.columns))
+    if prepared and list(prepared.channels) == names:
+        return prepared
+    own = tuple(select_channels(factors, names))
+    statuses = tuple(name for name in names if is_status(name) and name not in own)
+    meters = tuple(name for name in names if name not in own and name not in statuses)
+    elements, noise = tuple(map(element_of, meters)), np.full(len(meters), np.nan)
+    return Context(meters, own, statuses, elements, noise, None, len(baseline), 1, random_stream(0))
+
+
+def skipped_steps(baseline: pd.DataFrame) -> Integers:
+    """For each row of a baseline, the steps that are missing before it."""
+    skipped = baseline.attrs.get(SKIPPED, {})
+    return np.array([skipped.get(row, 0) for row in range(len(baseline))], int)
 
 
 @dataclass(frozen=True)
@@ -103,10 +134,14 @@ class Episode:
     # The step at which the change really ended, which is often known only later, and that at which the alarm went off.
     stop: int | None = None
     alarm_off: int | None = None
-    absorbed: bool = False
-    finding: Finding = field(default_factory=Finding)
     # "open" until the episode is closed; then "cleared", or "new_normal" for a change that has come to stay.
     outcome: str = "open"
+    absorbed: bool = False
+    finding: Finding = field(default_factory=Finding)
+    # What the tracker sees: the steps by which the change came before `start`, and the places among the meters of
+    # the channels that it moved, most suspect first.
+    lead_steps: int = 0
+    suspects: tuple[int, ...] = ()
 
     @property
     def element(self) -> str | None:

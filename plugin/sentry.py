@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy, deepcopy
 from dataclasses import replace
@@ -12,6 +13,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.linalg.blas import ddot
 
 from gridsentry.base.arguments import whole_number
 from gridsentry.base.arrays import Floats
@@ -20,15 +22,17 @@ from gridsentry.base.logs import StepLog, StepRecord
 from gridsentry.base.seeds import random_stream
 from gridsentry.base.threads import single_thread
 from gridsentry.channels import element_of, is_status, select_channels
-from gridsentry.conditioning.feed import Feed
+from gridsentry.conditioning.clock import seconds_of
+from gridsentry.conditioning.conditioner import Conditioner
+from gridsentry.feed import Feed
 from gridsentry.monitors.kinds import factors_of, named_monitors
 from gridsentry.noise import NoiseSpec, stated_noise
-from gridsentry.protocol import Context, Episode, Monitor
+from gridsentry.protocol import HOLD_STEPS, Context, Episode, Monitor
 from gridsentry.readings import ChannelOrder
 from gridsentry.results.records import HITS
 from gridsentry.results.result import Result, run_facts
 from gridsentry.results.scoring import GRACE_STEPS, MAX_DELAY, Scorer, detection_table, hit_table
-from gridsentry.settings import BASELINE_STEPS, check_settings, checked_channels
+from gridsentry.settings import BASELINE_STEPS, Budget, check_settings, checked_channels
 from gridsentry.watch import Watch
 
 if TYPE_CHECKING:
@@ -57,7 +61,10 @@ class Sentry:
         channels: Iterable[str] = (),
         *,
         baseline_steps: int = BASELINE_STEPS,
-        alarm_budget_per_1000: float = 1,
+        alarm_budget_per_1000: float | None = None,
+        alarm_budget_per_day: float | None = None,
+        step_seconds: float | None = None,
+        hold_steps: int = HOLD_STEPS,
         grid: GridModel | None = None,
         noise: NoiseSpec | Floats | None = None,
         seed: int = 0,
@@ -68,8 +75,9 @@ class Sentry:
     ) -> None:
         self.monitors = named_monitors(monitors)
         self.channels = checked_channels(channels)
-        check_settings(len(self.monitors), baseline_steps, alarm_budget_per_1000, seed, keep_steps)
-        self._baseline_steps, self._budget, self._seed = int(baseline_steps), alarm_budget_per_1000, int(seed)
+        check_settings(len(self.monitors), baseline_steps, seed, keep_steps, hold_steps)
+        self._budget = Budget(alarm_budget_per_1000, alarm_budget_per_day, step_seconds)
+        self._baseline_steps, self._hold_steps, self._seed = int(baseline_steps), int(hold_steps), int(seed)
         self._keep, self._on_detection, self._elements = keep_steps, on_detection, dict(elements or {})
         self._shared_factors, self._grid = select_channels(factors, self.channels), grid
         self._noise = stated_noise(noise, self.channels).known
@@ -78,15 +86,19 @@ class Sentry:
         self._readings = StepLog((len(self.channels),), keep_steps)
         self._times = StepLog((), keep_steps, object, None)
         self._episode_times: dict[Episode, Any] = {}
-        self._baseline: list[Floats] = []
+        self._baseline: list[tuple[Floats, Any]] = []
+        self._left_out: list[dict[str, Any]] = []
         self._missing_steps = 0
         self._lock = RLock()
         self._watches: list[Watch] = []
         self._lost_monitor: str | None = None
         self._take_monitors()
 
-    def update(self, step: int, values: ArrayLike | Mapping[str, float], time: Any = None) -> list[Episode]:
-        """Take a float per channel, in order or by name, NaN where missing; return the detections that this opens."""
+    def update(self, step: int, values: ArrayLike | Mapping[str, float] | None, time: Any = None) -> list[Episode]:
+        """Take a float per channel, in order or by name, NaN where missing; return the detections that this opens.
+
+        `values` is None for a step that has no state to read, such as one whose power flow did not converge.
+        """
         if self._lost_monitor is not None and not self._steps:
             self._take_monitors()
         with self._lock:
@@ -111,12 +123,13 @@ class Sentry:
             rows, steps = self._kept_steps()
             readings, times = self._readings.read(rows), self._times.read(rows)
             logs = {watch.name: watch.logs(rows, steps) for watch in self._watches}
-            copies = {episode: copy(episode) for watch in self._watches for episode in watch.alarm.episodes}
+            copies = {episode: copy(episode) for watch in self._watches for episode in watch.episodes}
             episode_times = {twin: self._episode_times.get(episode) for episode, twin in copies.items()}
         time = pd.Series(times, steps, name="time").infer_objects()
         if time.dtype == object:
             # A stored column has one type, and labels may have several.
             time = time.map(str, na_action="ignore")
+        step_seconds = step_seconds or self._budget.step_seconds
         if step_seconds is None and time.dtype.kind == "M" and time.count() > 1:
             step_seconds = time.diff().median().total_seconds() or None
         scorer = Scorer(truth, record, self._baseline_steps, max_delay, grace_steps, self._elements, self.channels)
@@ -139,7 +152,10 @@ class Sentry:
             "baseline_steps": self._baseline_steps,
             "step_seconds": step_seconds,
             "seed": self._seed,
-            "alarm_budget_per_1000": float(self._budget),
+            "alarm_budget_per_1000": float(self._budget.per_1000),
+            "alarm_budget_per_day": self._budget.per_day,
+            "hold_steps": self._hold_steps,
+            "left_out": deepcopy(self._left_out),
             "max_delay": scorer.max_delay,
             "grace_steps": scorer.grace_steps,
             "scored": truth is not None,
@@ -173,24 +189,33 @@ class Sentry:
         row = len(self._steps)
         if row and step <= self._steps.last:
             raise InputError(f"Steps must increase, but step {step} came after step {self._steps.last}.")
+        if self._budget.needs_clock and math.isnan(seconds_of(time)):
+            raise InputError(
+                "`alarm_budget_per_day` needs the length of a step. Give `step_seconds`, or each step's `time`."
+            )
         try:
-            readings = self._order.readings(values)
+            readings = np.full(len(self.channels), np.nan) if values is None else self._order.readings(values)
         except InputError as error:
             raise InputError(f"Step {step}: {error}") from None
-        readings[np.abs(readings) > MAX_READING] = np.nan
-        observed = not np.isnan(readings[self._meter_columns]).all()
+        if not ddot(readings, readings) < MAX_READING**2:
+            readings[np.abs(readings) > MAX_READING] = np.nan
+            self._missing_steps += bool(np.isnan(readings[self._meter_columns]).all())
         self._readings.write(row, readings)
         if time is not None:
             self._times.write(row, time)
-        self._missing_steps += not observed
         self._steps.add(step)
         if row < self._baseline_steps:
-            self._baseline.append(readings)
+            self._baseline.append((readings, time))
             if row + 1 == self._baseline_steps:
                 self._fit()
             return []
+        if not self._watches:
+            return []
+        opened: list[Episode] = []
         with single_thread():
-            opened = [new for watch in self._watches for new in watch.update(row, step, readings, observed)]
+            sample = self._conditioner.next(step, time, readings, values is not None)
+            for watch in self._watches:
+                opened += watch.update(row, step, sample)
         for episode in opened:
             self._episode_times[episode] = time
         return opened
@@ -228,6 +253,7 @@ class Sentry:
         statuses = tuple(name for name in self.channels if is_status(name) and name not in factors)
         others = factors.union(statuses)
         self._meter_columns = np.flatnonzero([name not in others for name in self.channels])
+        self._status_columns = np.flatnonzero(np.isin(self.channels, statuses))
         meters = tuple(self.channels[column] for column in self._meter_columns)
         if not meters:
             raise InputError("No channel is a meter: all are factors or statuses. Add a meter.")
@@ -239,7 +265,7 @@ class Sentry:
             noise=self._noise[self._meter_columns],
             grid=self._grid,
             baseline_steps=self._baseline_steps,
-            alarm_budget_per_1000=self._budget,
+            alarm_budget_per_1000=self._budget.per_1000,
             random=random_stream(self._seed),
         )
         watches = []
@@ -251,14 +277,24 @@ class Sentry:
                 statuses=statuses if shown else (),
                 noise=shared.noise.copy(),
                 random=random_stream(self._seed, "monitor", name),
+                hold_steps=getattr(monitor, "hold_steps", None) or self._hold_steps,
             )
-            feed = Feed(self.channels, context, () if shown else statuses, getattr(monitor, "reads_gaps", False))
+            feed = Feed(monitor, context, [name for name in self.channels if name in others], statuses)
             watches.append(Watch(name, monitor, context, feed, self._keep))
         return watches
 
     def _fit(self) -> None:
-        baseline, self._baseline = np.array(self._baseline), []
-        steps = pd.Index(self._steps.latest(len(baseline)), name="step")
+        (rows, times), self._baseline = zip(*self._baseline, strict=True), []
+        steps = pd.Index(self._steps.latest(len(rows)), name="step")
+        if self._budget.needs_clock:
+            self._budget = replace(self._budget, step_seconds=float(np.median(np.diff(list(map(seconds_of, times))))))
+            self._watches = self._start_watches()
+        if not self._watches:
+            return
         with single_thread():
+            columns = self.channels, self._meter_columns, self._status_columns
+            self._conditioner = Conditioner(np.array(rows), steps.tolist(), times, *columns, self._budget.per_1000)
+            self._left_out = self._conditioner.left_out
             for watch in self._watches:
-                watch.fit(baseline, steps)
+                watch.fit(self._conditioner, steps)
+        del self._conditioner.meters, self._conditioner.held

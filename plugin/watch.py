@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from time import perf_counter
@@ -10,11 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gridsentry.alarms.episodes import Alarm
+from gridsentry.alarms.alarm import Alarm, fit_threshold
+from gridsentry.alarms.announced import AnnouncedAlarm
+from gridsentry.alarms.bad_data import BadData
+from gridsentry.alarms.calibration import Calibration, walk_forward
+from gridsentry.alarms.tracker import Tracker
 from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError
 from gridsentry.base.logs import StepLog
-from gridsentry.conditioning.feed import Feed
+from gridsentry.conditioning.conditioner import Conditioner, Sample
+from gridsentry.feed import Feed
 from gridsentry.monitors.kinds import kind_of, parameters_of
 from gridsentry.protocol import Context, Episode, Monitor
 
@@ -34,7 +40,8 @@ class Watch:
 
     def __init__(self, name: str, monitor: Monitor, context: Context, feed: Feed, keep_steps: int | None):
         self.name, self.monitor = name, monitor
-        self.alarm = Alarm(name, monitor, context.alarm_budget_per_1000)
+        self.episodes: list[Episode] = []
+        self._bad_data = BadData(name, context.meters, self.episodes, context.hold_steps)
         self.seconds = 0.0
         self.error: str | None = None
         self._context, self._feed, self._keep = context, feed, keep_steps
@@ -42,6 +49,7 @@ class Watch:
         self._series: dict[str, StepLog] = {}
         self._final_logs: Logs | None = None
         self._fitted = False
+        self._latest: deque[tuple[int, Floats]] | None = None
         self._learn = getattr(monitor, "learn", None)
         self._own_series = getattr(monitor, "series", None)
         if hasattr(monitor, "prepare"):
@@ -52,13 +60,13 @@ class Watch:
             except Exception as error:
                 self._stop("before the first step", error)
 
-    def fit(self, baseline: Floats, steps: pd.Index) -> None:
-        self._guarded("on the baseline", self._fit, baseline, steps)
+    def fit(self, conditioned: Conditioner, steps: pd.Index) -> None:
+        self._guarded("on the baseline", self._fit, conditioned, steps)
         self._fitted = True
 
-    def update(self, row: int, step: int, readings: Floats, observed: bool) -> Sequence[Episode]:
-        """Score a step and return the episodes that it opens. A step that was not `observed` gets no verdict."""
-        return self._guarded(f"at step {step}", self._update, row, step, readings, observed) or ()
+    def update(self, row: int, step: int, sample: Sample) -> Sequence[Episode]:
+        """Score a step and return the episodes that it opens. A step that was not observed gets no verdict."""
+        return self._guarded(step, self._update, row, step, sample) or ()
 
     def retire(self, rows: range, steps: pd.Index) -> None:
         """Keep what only the monitor can tell, before another run makes it forget."""
@@ -91,14 +99,14 @@ class Watch:
         }
         return Logs(scores, tables, facts)
 
-    def _guarded(self, where: str, work: Callable[..., Any], *arguments: Any) -> Any:
+    def _guarded(self, where: str | int, work: Callable[..., Any], *arguments: Any) -> Any:
         if self.error:
             return None
         began = perf_counter()
         try:
             return work(*arguments)
         except Exception as error:
-            self._stop(where, error)
+            self._stop(where if isinstance(where, str) else f"at step {where}", error)
             return None
         finally:
             self.seconds += perf_counter() - began
@@ -108,25 +116,58 @@ class Watch:
         logger.error("Monitor %r was stopped. It raised %s", self.name, self.error)
         logger.debug("Where it was raised:", exc_info=error)
 
-    def _fit(self, baseline: Floats, steps: pd.Index) -> None:
-        self.alarm.fit(pd.DataFrame(self._feed.fit(baseline), steps, list(self._context.channels)))
-        if hasattr(self.monitor, "baseline_series"):
-            series = self.monitor.baseline_series()
-            for row in range(len(baseline)):
+    def _fit(self, conditioned: Conditioner, steps: pd.Index) -> None:
+        monitor, feed, context = self.monitor, self._feed, self._context
+        rule = fit_threshold(self.name, monitor, feed.baseline(conditioned, steps), context.alarm_budget_per_1000)
+        self._alarm: Alarm
+        if hasattr(monitor, "absorb") or hasattr(monitor, "ended"):
+            self._alarm = AnnouncedAlarm(self.name, monitor, rule, self.episodes)
+        else:
+            self._alarm = Tracker(self.name, monitor, rule, self.episodes, feed.follow_changes(conditioned), context)
+            if self._alarm.cleans:
+                feed.take_out_changes()
+                self._latest = deque(maxlen=context.hold_steps)
+        if hasattr(monitor, "baseline_series"):
+            series = monitor.baseline_series()
+            for row in range(len(steps)):
                 self._log_series(row, {name: values[row] for name, values in series.items()})
 
-    def _update(self, row: int, step: int, readings: Floats, observed: bool) -> Sequence[Episode]:
-        alarm = self.alarm
-        values = self._feed.next(readings)
+    def _update(self, row: int, step: int, sample: Sample) -> Sequence[Episode]:
+        alarm, feed, bad_data = self._alarm, self._feed, self._bad_data
+        values = feed.next(sample)
         score, threshold = float(self.monitor.score(values)), alarm.threshold
-        judged = observed and not math.isnan(score)
-        opened = alarm.judge(step, values, score) if judged else ()
-        if self._learn and judged:
-            self._learn(values, alarm.quiet)
-        self._verdicts.write(row, (score, threshold, bool(alarm.open)))
+        opened: Sequence[Episode] = ()
+        if sample.observed and not math.isnan(score):
+            if opened := alarm.judge(step, score, threshold):
+                bad_data.reported.append(row)
+            feed.tell_jumps()
+            if self._learn:
+                self._learn(values, alarm.quiet)
+            if self._latest is not None:
+                self._latest.append((step, values))
+                if alarm.stale:
+                    self._refit(alarm.stale)
+        if sample.losses or bad_data.open:
+            opened = [*opened, *bad_data.follow(row, step, sample.losses)]
+        self._verdicts.write(row, (score, threshold, bool(alarm.open or bad_data.open)))
         if self._own_series:
             self._log_series(row, self._own_series())
         return opened
+
+    def _refit(self, count: int) -> None:
+        """A two-method monitor gets over a lasting change that is no step by being fitted on it."""
+        assert self._latest
+        self._alarm.stale = 0
+        steps, rows = zip(*list(self._latest)[-count:], strict=True)
+        baseline = pd.DataFrame(np.array(rows), pd.Index(steps, name="step"), list(self._context.channels))
+        try:
+            scores = walk_forward(self.monitor, baseline)
+        except Exception:
+            logger.debug("%d steps are too few for a new baseline of %r.", len(baseline), self.name, exc_info=True)
+            return
+        if np.isfinite(scores).any():
+            self.monitor.fit(baseline)
+            self._alarm.rule = Calibration(scores, self._context.alarm_budget_per_1000)
 
     def _log_series(self, row: int, series: Mapping[str, Any]) -> None:
         for name, value in series.items():

@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,22 @@ def test_a_folder_imports_nothing_above_it(folder):
     paths = list((ROOT / folder).rglob("*.py"))
     assert paths
     assert not [(path, name) for path in paths for name in imported_names(path) if f"{name}.".startswith(forbidden)]
+
+
+def test_the_rooms_of_the_plugin_import_in_no_circle():
+    """A room is a folder or a file at the top of `plugin/`. A circle raises an error that lists its rooms."""
+    imports = {}
+    for path in (ROOT / "plugin").rglob("*.py"):
+        parts = path.relative_to(ROOT / "plugin").with_suffix("").parts
+        # The conformance test runs monitors through `Sentry`, so it stands above both.
+        room = "conformance" if "conformance" in parts else parts[0]
+        rooms = {name.split(".")[1] for name in imported_names(path) if name.startswith("gridsentry.")}
+        if parts == ("results", "result"):
+            # `Result.save` loads the report when it is called, which is the one import from a room above.
+            rooms.remove("report")
+        imports.setdefault(room, set()).update(rooms - {room})
+    order = list(TopologicalSorter(imports).static_order())
+    assert order.index("base") < order.index("conditioning") < order.index("alarms") < order.index("sentry")
 
 
 @pytest.mark.parametrize("package", [gridsentry, controllers, cases])

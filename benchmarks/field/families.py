@@ -11,9 +11,9 @@ from benchmarks.field.stream import Runs, Stream, events, figures_of
 from gridsentry import Result
 from gridsentry.base.arrays import Floats
 from gridsentry.base.seeds import random_stream
+from gridsentry.monitors.conformance.behaviours import STOP_STEPS
 
 Random = np.random.Generator
-STOP_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -249,7 +249,7 @@ def mistake(stream: Stream, result: Result) -> str | None:
     )
     checks = {
         f"it raised {figures['error']}": figures["error"],
-        "an event was missed": len(hits) < len(truth),
+        "an event was missed": figures["detected"] < len(truth),
         "an event gave too many detections": demands.most and during.sum() > demands.most,
         "a stop is off": demands.exact_stops and (stop_errors > STOP_STEPS).any(),
         "an alarm stayed on": figures["stuck_alarms"],

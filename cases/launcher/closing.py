@@ -9,7 +9,7 @@ import pandas as pd
 
 from gridsentry.base.errors import InputError
 from gridsentry.base.interrupts import interruptible, uninterrupted
-from gridsentry.base.wording import figure_text
+from gridsentry.base.wording import figure_text, printable
 from gridsentry.cases.launcher.options import Shared, default_folder
 from gridsentry.cases.launcher.published import print_published
 from gridsentry.cases.launcher.terminal import print_flaws, print_table, progress_bar
@@ -28,6 +28,7 @@ from gridsentry.results.verdicts import (
     finding_text,
     hits,
     is_true,
+    left_out_text,
     on_since,
     outcome_text,
     placing,
@@ -136,6 +137,8 @@ def _print_result(result: Result) -> None:
     _print_figures(result)
     if missing := result.summary["missing_steps"]:
         click.echo(f"\n{missing:,} of {result.summary['steps']:,} steps have no readings, and are gaps.")
+    if left_out := left_out_text(result):
+        click.echo(f"\n{printable(left_out)}")
 
 
 def _print_events(result: Result) -> None:

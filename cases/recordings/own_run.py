@@ -14,7 +14,15 @@ from gridsentry.results.run_folder import read_saved_table, read_summary
 
 logger = logging.getLogger(__name__)
 
-_INHERITED = ("seed", "baseline_steps", "alarm_budget_per_1000", "max_delay", "grace_steps", "step_seconds")
+_INHERITED = (
+    "seed",
+    "baseline_steps",
+    "alarm_budget_per_1000",
+    "hold_steps",
+    "max_delay",
+    "grace_steps",
+    "step_seconds",
+)
 
 
 def with_run_defaults(settings: ReplaySettings, sources: Sequence[object]) -> tuple[ReplaySettings, pd.Series]:
@@ -26,6 +34,8 @@ def with_run_defaults(settings: ReplaySettings, sources: Sequence[object]) -> tu
     summary = read_summary(path.parent)
     given = settings.model_dump(exclude_unset=True, exclude_none=True)
     defaults = {key: summary[key] for key in _INHERITED if key in summary and key not in given}
+    if settings.alarm_budget_per_day:
+        defaults.pop("alarm_budget_per_1000", None)
     if not settings.meters.factors and not settings.ignore and settings.map is None:
         defaults["meters.factors"] = summary.get("factors", [])
     if "power_flow" not in given and path.with_name(SCENARIO).is_file():

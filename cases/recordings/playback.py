@@ -86,11 +86,19 @@ class Playback:
         channels = list(recording.values)
         self._site = site_of(settings, net, monitors, channels)
         noise = resolve_noise(settings.meters.noise, channels, run_noise.reindex(channels).to_numpy())
+        step_seconds = settings.step_seconds or _step_seconds(self._time)
+        if settings.alarm_budget_per_day and not step_seconds:
+            raise InputError(
+                "`alarm_budget_per_day` needs the length of a step, and the recording has no dates. Set `step_seconds`."
+            )
         self._sentry = Sentry(
             monitors,
             channels,
             baseline_steps=baseline,
             alarm_budget_per_1000=settings.alarm_budget_per_1000,
+            alarm_budget_per_day=settings.alarm_budget_per_day,
+            step_seconds=step_seconds,
+            hold_steps=settings.hold_steps,
             grid=self._site.model,
             noise=noise.typical(self._values[:baseline]),
             seed=settings.seed,
@@ -104,7 +112,7 @@ class Playback:
         # Only a replay of files can be repeated from its settings.
         self._scenario = None
         if not recordings:
-            resolved = {"monitors": resolved_tables(settings.monitors, monitors)}
+            resolved = {**settings.resolved_budget, "monitors": resolved_tables(settings.monitors, monitors)}
             self._scenario = self._settings.model_copy(update=resolved).to_toml()
 
     def run(self) -> None:
@@ -120,7 +128,6 @@ class Playback:
             self._truth,
             max_delay=settings.max_delay,
             grace_steps=settings.grace_steps,
-            step_seconds=settings.step_seconds or _step_seconds(time),
         )
         result.summary["complete"] = self.steps_done == self.steps
         result.scenario, result.inputs = self._scenario, self._inputs

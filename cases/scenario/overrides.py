@@ -7,6 +7,7 @@ from typing import Any
 
 from gridsentry.base.errors import InputError
 from gridsentry.monitors.kinds import DEFAULT_KIND
+from gridsentry.settings import BUDGET_KEYS
 from gridsentry.simulation.meter_errors import LEVEL_KEYS
 
 
@@ -23,6 +24,9 @@ def parse_value(text: str) -> Any:
 def overridden(table: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of `table` with each dotted key set. The number after a list's last entry adds an entry."""
     changed = {"monitors": [{"kind": DEFAULT_KIND}], **deepcopy(dict(table))}
+    if not overrides.keys().isdisjoint(BUDGET_KEYS):
+        # A budget in one unit takes the place of that in the other.
+        changed = {key: value for key, value in changed.items() if key not in BUDGET_KEYS}
     for key, value in overrides.items():
         _set(changed, key.split("."), deepcopy(value), key)
     return changed

@@ -13,9 +13,10 @@ from gridsentry.base.limits import MAX_EVENTS, MAX_MODEL_ERROR, MAX_MONITORS, MA
 from gridsentry.cases.scenario.sections import Section, construct
 from gridsentry.cases.tables.options import TableOptions
 from gridsentry.monitors.kinds import DEFAULT_KIND
+from gridsentry.protocol import HOLD_STEPS
 from gridsentry.results.formats import FORMAT, check_format
 from gridsentry.results.scoring import GRACE_STEPS, MAX_DELAY
-from gridsentry.settings import MIN_BASELINE_STEPS, default_baseline_steps
+from gridsentry.settings import MIN_BASELINE_STEPS, check_one_budget, default_baseline_steps
 
 Count = Annotated[int, Field(ge=1, le=MAX_WHOLE)]
 Offset = Annotated[int, Field(ge=0, le=MAX_WHOLE)]
@@ -162,7 +163,9 @@ class Monitoring(Section):
     format: Count = FORMAT
     seed: int = 0
     baseline_steps: Annotated[int, Field(ge=MIN_BASELINE_STEPS)] | None = None
-    alarm_budget_per_1000: Annotated[float, Field(gt=0, le=1000)] = 1.0
+    alarm_budget_per_1000: Annotated[float, Field(gt=0, le=1000)] | None = None
+    alarm_budget_per_day: Positive | None = None
+    hold_steps: Count = HOLD_STEPS
     max_delay: Count = MAX_DELAY
     grace_steps: Offset = GRACE_STEPS
     keep_steps: Count | None = None
@@ -177,6 +180,16 @@ class Monitoring(Section):
         if isinstance(table, dict) and isinstance(table.get("format"), int):
             check_format("The file", table["format"])
         return table
+
+    @model_validator(mode="after")
+    def _check_budget(self) -> Self:
+        check_one_budget(self.alarm_budget_per_1000, self.alarm_budget_per_day)
+        return self
+
+    @property
+    def resolved_budget(self) -> dict[str, float]:
+        """The default budget, where none is stated."""
+        return {} if self.alarm_budget_per_day else {"alarm_budget_per_1000": self.alarm_budget_per_1000 or 1.0}
 
     @property
     def table_options(self) -> TableOptions:

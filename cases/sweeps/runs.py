@@ -9,7 +9,7 @@ from pyarrow.parquet import ParquetFile
 
 from gridsentry.base.errors import InputError
 from gridsentry.base.logs import StepRecord
-from gridsentry.results.file_names import SCORES, TRUTH, saved_tables
+from gridsentry.results.file_names import DETECTIONS, SCORES, TRUTH, saved_tables
 from gridsentry.results.formats import hits_from_format_1
 from gridsentry.results.records import HITS
 from gridsentry.results.run_folder import read_detections
@@ -17,11 +17,15 @@ from gridsentry.results.scoring import Scorer
 
 
 class Logs(NamedTuple):
-    """`hits` holds the rows of `Result.hits`, with None where a cell is empty."""
+    """`hits` holds the rows of `Result.hits`, with None where a cell is empty.
+
+    `losses` holds the `monitor` and `start` of the detections that have no score: those of lost readings.
+    """
 
     truth: pd.DataFrame
     hits: list[dict[str, Any]]
     scores: pd.DataFrame
+    losses: pd.DataFrame
 
 
 def read_logs(path: Path, summary: dict[str, Any]) -> Logs:
@@ -31,7 +35,10 @@ def read_logs(path: Path, summary: dict[str, Any]) -> Logs:
             hits = Table.from_pandas(hits_from_format_1(read_detections(path, summary)))
         else:
             hits = _read(path / saved_tables(summary)[HITS])
-        return Logs(pd.read_csv(path / TRUTH), hits.to_pylist(), _read(path / SCORES).to_pandas())
+        found = pd.read_csv(path / DETECTIONS, usecols=["start", "peak_score"])
+        unscored = found["peak_score"].isna()
+        losses = read_detections(path, summary)[unscored] if unscored.any() else found[:0].assign(monitor="")
+        return Logs(pd.read_csv(path / TRUTH), hits.to_pylist(), _read(path / SCORES).to_pandas(), losses)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"The run in {path} is damaged: {error}. Delete it, and repeat the sweep's command.") from None
 

@@ -129,7 +129,7 @@ class _Evidence:
 
     def __init__(self, path: Path, summary: dict[str, Any]) -> None:
         self._summary = summary
-        truth, self._hits, self._scores = read_logs(path, summary)
+        truth, self._hits, self._scores, self._losses = read_logs(path, summary)
         steps, scorer = self._scores.index.to_numpy(), scorer_of(summary, truth)
         self._quiet = scorer.is_quiet(steps)
         starts = np.sort(truth["start"].to_numpy(np.int64))
@@ -156,7 +156,8 @@ class _Evidence:
         tally.counts[block] += [counts[name] for name in COUNTS]
         score, threshold = (self._scores[f"{monitor}.{name}"].to_numpy() for name in ("score", "threshold"))
         relative = relative_scores(score, threshold, self._quiet)
-        tally.curve[block] += operating_points(relative, self._quiet, self._windows, self._summary["max_delay"])
+        lost = self._scores.index.isin(self._losses["start"][self._losses["monitor"] == monitor])
+        tally.curve[block] += operating_points(relative, lost, self._quiet, self._windows, self._summary["max_delay"])
         hits = {hit["event"]: hit for hit in self._hits if hit["monitor"] == monitor}
         tally.delays.update(hit["delay"] for hit in hits.values())
         tally.stop_errors.update(abs(hit["stop_error"]) for hit in hits.values() if hit["stop_error"] is not None)

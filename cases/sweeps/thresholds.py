@@ -8,9 +8,9 @@ quiet steps, or absorbs a change, did so under its real threshold.
 from collections import Counter
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from gridsentry.alarms.episodes import CALM_STEPS, LINGER_STEPS
-from gridsentry.alarms.levels import RELEASE_SHARE
+from gridsentry.alarms.alarm import CALM_STEPS
 from gridsentry.base.arrays import Flags, Floats, Integers
 
 # Steps of 2% around the real threshold, where the false alarms change fast, and of 19% further out.
@@ -28,29 +28,23 @@ def relative_scores(score: Floats, threshold: Floats, quiet: Flags) -> Floats:
     return np.where(np.isnan(relative), -np.inf, relative)
 
 
-def levels_held(relative: Floats, quiet: Flags) -> Floats:
-    """For each step, the level under which an earlier episode is still open, so that no new one can be.
+def levels_held(relative: Floats) -> Floats:
+    """For each step, the level under which a high score belongs to an earlier episode.
 
-    As in a run, an episode ends after `CALM_STEPS` ordinary scores or `LINGER_STEPS` steps, with none above it.
+    As in a run, a score alone opens an episode only after `CALM_STEPS` steps with none above the threshold.
     """
-    usual = relative[quiet & np.isfinite(relative)]
-    is_calm = relative <= (np.quantile(usual, RELEASE_SHARE) if len(usual) else 0)
-    rows = np.arange(len(relative))
-    calm_rows = np.append(np.zeros(CALM_STEPS, int), rows[is_calm])
-    first = np.maximum(calm_rows[np.cumsum(is_calm) - is_calm], rows - LINGER_STEPS)
-    held = np.maximum.reduceat(relative, np.column_stack([first, rows]).ravel())[::2]
-    held[0] = -np.inf
-    return held
+    return sliding_window_view(np.append(np.full(CALM_STEPS, -np.inf), relative[:-1]), CALM_STEPS).max(axis=1)
 
 
 def operating_points(
-    relative: Floats, quiet: Flags, windows: Integers, max_delay: int
+    relative: Floats, lost: Flags, quiet: Flags, windows: Integers, max_delay: int
 ) -> tuple[Integers, Integers, Integers]:
     """The events detected, the false alarms and the summed delays, at each of `LEVELS`. A miss counts as `max_delay`.
 
     `windows` holds, oldest first, each event's first row and the row after the last at which it can be detected.
+    `lost` flags the steps at which lost readings were reported, which no threshold changes.
     """
-    held = levels_held(relative, quiet)
+    held, relative = np.where(lost, -np.inf, levels_held(relative)), np.where(lost, np.inf, relative)
     rises = relative > held
     # A step opens an episode at the levels from `held` up to, but not including, its own score.
     starts, ends = (np.sort(edge[rises & quiet]) for edge in (held, relative))

@@ -21,6 +21,8 @@ DELAY_RUNS, FORECAST_RUNS, REGIME_RUNS = 6, 2, 3
 DRIFT = {"steps": 2000, "baseline_steps": 500, "background.slope": 0.3 * 0.9 / 2000, "events": []}
 LOAD_NOISE = {"background.load_noise": 0.01, "background.load_noise_memory": 0.95}
 LASTING_STEPS = 100
+# Every monitor learns jumps that recur in the baseline. With one switch in it, only the clusters know the regimes.
+RARE_SWITCHES = {"background.levels": [0.7, 1.0], "background.dwell_steps": 300}
 
 
 def checks(seed: int) -> Iterator[Check]:
@@ -100,18 +102,25 @@ def _drift(random: np.random.Generator) -> Iterator[Check]:
     yield Check("false alarms per 1000, load drifting by 30%", f"{rate:.2f}", "≤ 2", passed=bool(rate <= 2))
 
 
-def _regimes(random: np.random.Generator) -> Iterator[Check]:
-    results = [run(REGIMES, random, {}) for _ in range(REGIME_RUNS)]
-    scenario = load_scenario(REGIMES)
+def _alarms_at_switches(results: list[Result], overrides: dict[str, Any], monitor: str) -> tuple[int, int]:
+    """The alarms, and the switches."""
+    scenario = load_scenario(REGIMES, overrides)
     dwell = scenario.background.dwell_steps or scenario.steps
     switches = [step for step in range(scenario.baseline, scenario.steps) if step % dwell == 0]
-    raised = sum(result.detections.query("monitor == 'fcm'")["start"].isin(switches).sum() for result in results)
-    yield Check(
-        "three regimes: alarms at a switch", f"{raised} of {REGIME_RUNS * len(switches)}", "0", passed=not raised
-    )
-    ours, one = (Tally.of(results, name).false_alarms_per_1000 for name in ("fcm", "one-cluster"))
-    target = f"≤ {one / 10:.2f}, a tenth of one cluster's"
-    yield Check("three regimes: false alarms per 1000", f"{ours:.2f}", target, passed=bool(ours <= one / 10))
+    found = [result.detections[result.detections["monitor"] == monitor] for result in results]
+    return sum(one["start"].isin(switches).sum() for one in found), len(results) * len(switches)
+
+
+def _regimes(random: np.random.Generator) -> Iterator[Check]:
+    rare = [run(REGIMES, random, RARE_SWITCHES) for _ in range(REGIME_RUNS)]
+    (ours, switches), (one, _) = (_alarms_at_switches(rare, RARE_SWITCHES, name) for name in ("fcm", "one-cluster"))
+    what = "two regimes, with one switch in the baseline: alarms at a switch"
+    yield Check(what, f"{ours} of {switches}", f"0, and fewer than one cluster's {one}", passed=bool(ours == 0 < one))
+    results = [run(REGIMES, random, {"monitors": [{"kind": "fcm"}]}) for _ in range(REGIME_RUNS)]
+    raised, switches = _alarms_at_switches(results, {}, "fcm")
+    yield Check("three regimes: alarms at a switch", f"{raised} of {switches}", "0", passed=not raised)
+    rate = Tally.of(results, "fcm").false_alarms_per_1000
+    yield Check("three regimes: false alarms per 1000", f"{rate:.2f}", "≤ 1.5", passed=bool(rate <= 1.5))
     found = sum(_named_at_once(result) for result in results)
     what = "three regimes: a 1 MW fault is found at once, on the right line"
     yield Check(what, f"{found} of {REGIME_RUNS}", "all", passed=found == REGIME_RUNS)

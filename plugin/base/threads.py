@@ -1,7 +1,5 @@
 """One BLAS thread for our small matrices: waking more costs far more than they save."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 
 from threadpoolctl import LibController, ThreadpoolController
@@ -15,14 +13,14 @@ def _blas_libraries() -> list[LibController]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
-@contextmanager
-def single_thread() -> Iterator[None]:
+class single_thread:
     """Limit BLAS to one thread. Cheap enough for every step, which threadpoolctl's own context is not."""
-    limited = [(library, count) for library in _blas_libraries() if (count := library.get_num_threads()) > 1]
-    for library, _ in limited:
-        library.set_num_threads(1)
-    try:
-        yield
-    finally:
-        for library, count in limited:
+
+    def __enter__(self) -> None:
+        self._limited = [(library, count) for library in _blas_libraries() if (count := library.get_num_threads()) > 1]
+        for library, _ in self._limited:
+            library.set_num_threads(1)
+
+    def __exit__(self, *error: object) -> None:
+        for library, count in self._limited:
             library.set_num_threads(count)

@@ -1,1 +1,1 @@
-"""Turning readings as they come into the tidy stream that a monitor reads."""
+"""A reading becomes a sample, the same for every monitor: time elapsed, angles, gaps and stale values."""

@@ -1,12 +1,13 @@
-"""Unwrapping phase angles, so that passing the end of their range is no jump."""
+"""Phase angles: passing the end of their range is no jump, and the speed at which they all turn is a frequency."""
 
 import re
 from collections.abc import Sequence
 
 import numpy as np
 
-from gridsentry.base.arrays import Flags, Floats, wrapped
+from gridsentry.base.arrays import Flags, Floats, Integers, wrapped
 from gridsentry.channels import parse_channel
+from gridsentry.conditioning.gaps import fill_gaps
 
 _ANGLE_NAME = re.compile(r"va_degree|(?<![a-z])(ang|angle|deg|degrees?)(?![a-z]|[ _][cf]\b)", re.IGNORECASE)
 _RADIAN_NAME = re.compile(r"[\[(_ ]rad(ians?)?[\])]?$", re.IGNORECASE)
@@ -23,6 +24,8 @@ _SPEED_GAIN = 0.1
 _SLACK = 0.01
 # With more of its baseline beyond a turn, a column such as `solar_rad` is no wrapped angle, whatever its name.
 _STRAY_SHARE = 0.1
+# Angles turn if their mean travels this many times its roughness, or this share of a turn if they have a reference.
+_TURNING_NOISES, _REFERENCED_SWING = 10, 0.25
 
 
 class AngleUnwrapper:
@@ -36,7 +39,7 @@ class AngleUnwrapper:
         self._named = np.array([_named_turn(name) for name in channels])
         self._free = np.array([parse_channel(name) is None for name in channels], bool)
 
-    def fit(self, baseline: Floats) -> Floats:
+    def fit(self, baseline: Floats, skipped: Integers | None = None) -> Floats:
         allowed = np.zeros((len(_TURNS), len(self._free)))
         allowed[:, self._free] = [_allowed_miss(baseline[:, self._free], turn) for turn in _TURNS.ravel()]
         beyond = (np.abs(baseline) > self._named * (1 + _SLACK)).mean(axis=0)
@@ -48,11 +51,21 @@ class AngleUnwrapper:
         self._steps_since = np.ones(len(self._columns))
         self._speed = _first_speed(baseline[:, self._columns], self._allowed)
         self._limit = self._allowed.max(axis=0)
-        return np.array([self.next(row) for row in baseline]) if len(self._columns) else baseline
+        if not len(self._columns):
+            return baseline
+        return np.array(list(map(self.next, baseline, np.zeros(len(baseline), int) if skipped is None else skipped)))
 
-    def next(self, values: Floats) -> Floats:
+    @property
+    def turns(self) -> Floats:
+        """Each channel's full turn; 0 where it is not known to be an angle."""
+        turns = np.zeros(len(self._free))
+        turns[self._columns] = self._turn
+        return turns
+
+    def next(self, values: Floats, skipped: int = 0) -> Floats:
         if not len(self._columns):
             return values
+        self._steps_since += skipped
         angles = values[self._columns]
         # No wrapped angle is this large; a logger's -9999 must not count as turns.
         read = np.abs(angles) <= FULL_TURN * (1 + _SLACK)
@@ -79,6 +92,46 @@ class AngleUnwrapper:
         wraps &= (angles != 0) & (self._last != 0)
         self._turn = np.where(wraps.any(axis=0), _TURNS[wraps.argmax(axis=0), 0], self._turn)
         return np.nan_to_num(np.where(self._turn == _TURNS, turns * _TURNS, 0).sum(axis=0))
+
+
+class Rotation:
+    """Raw PMU angles all turn at the grid's frequency, and never come back to a level that a monitor could learn.
+
+    Each then reads as its angle from their mean, plus the turn of that mean in one step.
+    """
+
+    def __init__(self, channels: Sequence[str], turns: Floats) -> None:
+        self._columns = np.flatnonzero(turns)
+        self._turns = turns[self._columns]
+        self._referenced = all(parse_channel(channels[column]) for column in self._columns.tolist())
+
+    def fit(self, baseline: Floats, skipped: Integers) -> Floats:
+        if not len(self._columns):
+            return baseline
+        angles = fill_gaps(baseline[:, self._columns]) / self._turns
+        mean = angles.mean(axis=1)
+        # A power flow's angles have a reference, and swing together only by degrees.
+        least = _REFERENCED_SWING if self._referenced else _TURNING_NOISES * np.diff(mean, 2).std()
+        if not np.ptp(mean) > max(least, np.median(np.ptp(angles - mean[:, None], axis=0))):
+            self._columns = self._columns[:0]
+            return baseline
+        self._relative, self._mean, self._idle = np.full(len(self._columns), np.nan), np.nan, 0
+        return np.array(list(map(self.next, baseline, skipped)))
+
+    def next(self, values: Floats, skipped: int) -> Floats:
+        if not len(self._columns):
+            return values
+        angles, self._idle = values[self._columns] / self._turns, self._idle + skipped + 1
+        read = ~np.isnan(angles)
+        if not read.any():
+            return values
+        shifts = (angles - self._relative)[read & ~np.isnan(self._relative)]
+        mean = shifts.mean() if len(shifts) else np.nan_to_num(self._mean)
+        speed, self._mean, self._idle = (mean - self._mean) / self._idle, mean, 0
+        np.copyto(self._relative, angles - mean, where=read)
+        values = values.copy()
+        values[self._columns] = (angles - mean + speed) * self._turns
+        return values
 
 
 def _named_turn(name: str) -> float:

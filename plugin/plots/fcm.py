@@ -69,7 +69,8 @@ def plot_band(
     A band is often a hairline beside the channel's own swing, so `centred` draws both relative to its middle.
     """
     lower, upper = (_table(result, monitor, name) for name in ("lower", "upper"))
-    found = result.detections.query("monitor == @monitor and start in @lower.index").sort_values("peak_score")
+    found = result.detections.query("monitor == @monitor and start in @lower.index")
+    found = found.sort_values("peak_score", na_position="first")
     if step is None:
         step = int(lower.index[-1] if found.empty else found["start"].iloc[-1])
     elif step not in lower.index:

@@ -178,7 +178,7 @@ def _matrices(result: Result, monitor: str, step: int | None, factor: str | None
     window, random = result.measurements.loc[:step].iloc[-recipe.span :], random_stream(0, "ring plot noise")
     readings = window[meters].to_numpy()
     tidier = Tidier(readings, meters, random)
-    status = np.transpose([tidier.next(values)[0] for values in readings])
+    status = np.transpose([tidier.next(values) for values in readings])
     series = None if factor is None else fill_gaps(window[[factor]].to_numpy())[:, 0]
     label = f"step {step}" + (f", {plain(area.name, LABEL_WIDTH)}" if len(areas) > 1 else "")
     label += "" if factor is None else f", with {plain(factor, LABEL_WIDTH)}"

@@ -18,7 +18,7 @@ from gridsentry.report.figures import HALF, WIDE, Picture, picture
 from gridsentry.report.wording import delay_text
 from gridsentry.results.places import Places
 from gridsentry.results.result import Result
-from gridsentry.results.verdicts import event_text, finding_text, placing, placing_text
+from gridsentry.results.verdicts import event_text, finding_text, placing, placing_text, strength_rank
 
 MAX_CLOSE_UPS = 12
 # With the tables, this keeps the page under 10 MiB however many monitors there are.
@@ -114,7 +114,7 @@ def chosen_detections(result: Result) -> pd.DataFrame:
     detections = result.detections
     held = detections[detections["start"].isin(result.scores.index)]
     groups = held.groupby(["monitor", "verdict", "diagnosis"], dropna=False)
-    turn = groups["peak_score"].rank(method="first", ascending=False)
+    turn = strength_rank(groups["peak_score"])
     return held.loc[(turn + len(held) * (held["verdict"] == "excused")).nsmallest(MAX_CLOSE_UPS).index].sort_index()
 
 

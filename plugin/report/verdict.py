@@ -25,12 +25,14 @@ from gridsentry.results.verdicts import (
     finding_text,
     hits,
     is_true,
+    left_out_text,
     on_since,
     outcome_text,
     placing,
     placing_text,
     span_text,
     strays,
+    strength_rank,
 )
 
 # More monitors side by side would not fit a page.
@@ -95,7 +97,9 @@ def notices(result: Result) -> Iterator[str]:
     if not summary["scored"]:
         yield "There is no truth to score against, so no detection is called right or false."
     if gaps := summary["missing_steps"]:
-        yield f"Gaps: {gaps:,} of {counted(steps, 'step')} had no readings. No alarm can be raised in a gap."
+        yield f"Gaps: {gaps:,} of {counted(steps, 'step')} had no readings. Only their loss can be reported there."
+    if left_out := left_out_text(result):
+        yield left_out
     unread = result.measurements.columns[result.measurements.isna().all()]
     if held and len(unread):
         names = ", ".join(unread[:5]) + (", …" if len(unread) > 5 else "")
@@ -162,7 +166,7 @@ def event_tables(result: Result, close_ups: Mapping[int, str]) -> Iterator[Table
 
 def detection_list(detections: pd.DataFrame, close_ups: Mapping[int, str]) -> Table:
     """Detections that belong to no event; the strongest, if there are too many."""
-    rank = detections.groupby("monitor")["peak_score"].rank(method="first", ascending=False)
+    rank = strength_rank(detections.groupby("monitor")["peak_score"])
     listed = detections.loc[rank.nsmallest(MAX_DETECTIONS_LISTED).index].sort_index()
     rows = [
         [

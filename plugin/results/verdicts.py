@@ -4,9 +4,10 @@ import re
 
 import numpy as np
 import pandas as pd
+from pandas.api.typing import SeriesGroupBy
 
 from gridsentry.base.arrays import Floats
-from gridsentry.base.wording import figure_text
+from gridsentry.base.wording import counted, figure_text
 from gridsentry.channels import GROUP_SEPARATOR, TOGETHER_SEPARATOR, NameLists
 from gridsentry.results.places import Places
 from gridsentry.results.result import Result
@@ -49,6 +50,22 @@ def outcome_text(detection: pd.Series) -> str:
     stop, off = detection["stop"], detection["alarm_off"]
     text = (detection["outcome"] or "ended").replace("_", " ") + ("" if pd.isna(stop) else f" at {stop}")
     return f"{text}, alarm off at {off}" if pd.notna(off) and (pd.isna(stop) or off != stop) else text
+
+
+def left_out_text(result: Result) -> str:
+    """What the monitors did not learn from, the longest stretches first; empty if they got the whole baseline."""
+    stretches = result.summary.get("left_out", [])
+    texts = [
+        f"{one['channel']} read {one['reading']:g} in steps {one['start']}–{one['stop'] - 1}"
+        for one in stretches[:NAMES_SHOWN]
+    ]
+    texts += ["and more, as summary.json lists"] * (len(stretches) > NAMES_SHOWN)
+    return f"Left out of the baseline, as no normal operation: {'; '.join(texts)}." if texts else ""
+
+
+def strength_rank(peak_scores: SeriesGroupBy) -> pd.Series:
+    """1 for each group's strongest detection. Lost readings have no score, and come last."""
+    return peak_scores.rank(method="first", ascending=False, na_option="bottom")
 
 
 def is_true(flag: object) -> bool:
@@ -96,7 +113,12 @@ def on_since(spans: Floats, step: int) -> int | None:
 
 
 def _size_text(row: pd.Series) -> str:
-    return "" if pd.isna(row["size"]) else f"{figure_text(row['size'])} {row['unit'] or ''}".strip()
+    size, unit = row["size"], row["unit"]
+    if pd.isna(size):
+        return ""
+    if unit == "channels":
+        return f"{counted(size, 'channel')} lost"
+    return f"{figure_text(size)} {unit}" if unit else f"size {figure_text(size)}"
 
 
 def _shortened(listed: str) -> str:

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from gridsentry.cases import Sweep, load_scenario, run_scenario
-from gridsentry.cases.validation.fcm_paper import forecast_errors
+from gridsentry.cases.validation.fcm_paper import RARE_SWITCHES, forecast_errors
 
 
 def run(case, **overrides):
@@ -52,7 +52,8 @@ def test_a_fault_is_diagnosed_beside_one_that_stands():
     assert run("fcm-overheating-14", events=[heat, fault]).detections["element"].tolist() == ["line.0", "line.9"]
 
 
-def test_clusters_earn_their_place_in_three_regimes():
-    result = run("fcm-regimes", steps=700, events=[])
-    counts = {name: figures["false_alarms"] for name, figures in result.summary["monitors"].items()}
-    assert counts["fcm"] == 0 < 3 <= counts["one-cluster"]
+def test_clusters_earn_their_place_where_the_baseline_shows_one_switch():
+    found = run("fcm-regimes", **RARE_SWITCHES | {"steps": 700, "events.0.start": 650, "events.0.stop": 670}).detections
+    starts = found.groupby("monitor")["start"].agg(set)
+    assert 650 in starts["fcm"]
+    assert 600 in starts["one-cluster"] - starts["fcm"]

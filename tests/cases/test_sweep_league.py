@@ -9,9 +9,9 @@ import pytest
 from scipy import stats
 from sweeping import write_study
 
-from gridsentry.alarms.episodes import CALM_STEPS, LINGER_STEPS
-from gridsentry.alarms.levels import RELEASE_SHARE
-from gridsentry.cases import Sweep, sweep
+from gridsentry import ScanMonitor, Sentry
+from gridsentry.alarms.alarm import CALM_STEPS
+from gridsentry.cases import Sweep, load_scenario, run_scenario, sweep
 from gridsentry.cases.sweeps import tally as tallies
 from gridsentry.cases.sweeps.bootstrap import Bootstrap, exact_bounds
 from gridsentry.cases.sweeps.contenders import Contender
@@ -19,22 +19,20 @@ from gridsentry.cases.sweeps.league import best_within, standings
 from gridsentry.cases.sweeps.sizes import detection_by_size, smallest_steps
 from gridsentry.cases.sweeps.tally import COUNTS, Event, Tally
 from gridsentry.cases.sweeps.thresholds import AS_RUN, LEVELS, operating_points, relative_scores
+from gridsentry.results.run_folder import read_summary
 
 SIZE, BUS = "events.0.delta_p_mw", "events.0.bus"
 
 
-def step_by_step(relative, quiet, windows, level):
-    release = np.quantile(relative[quiet], RELEASE_SHARE)
-    is_open, calm, below, undetected, false_alarms = False, 0, 0, list(map(tuple, windows)), 0
-    delays = 0
+def step_by_step(relative, lost, quiet, windows, level):
+    below, undetected, false_alarms, delays = CALM_STEPS, list(map(tuple, windows)), 0, 0
     for row, score in enumerate(relative):
-        if score > level and not is_open:
+        if lost[row] or (score > level and below >= CALM_STEPS):
             if hit := next((window for window in undetected if window[0] <= row < window[1]), None):
                 delays += (row - hit[0]) * undetected.count(hit)
                 undetected = [window for window in undetected if window != hit]
             false_alarms += quiet[row] and not hit
-        calm, below = (0, 0) if score > level else (calm + (score <= release), below + 1)
-        is_open = score > level or (is_open and calm < CALM_STEPS and below < LINGER_STEPS)
+        below = 0 if score > level else below + 1
     return len(windows) - len(undetected), false_alarms, delays + 20 * len(undetected)
 
 
@@ -42,11 +40,31 @@ def step_by_step(relative, quiet, windows, level):
 def test_operating_points_match_a_loop_over_steps(memory):
     random = np.random.default_rng(memory)
     relative = np.convolve(random.normal(size=900), np.ones(memory), "same") / memory**0.5 * 0.6
-    quiet = random.random(900) < 0.8
+    quiet, lost = random.random(900) < 0.8, random.random(900) < 0.01
     windows = np.sort(np.append(random.integers(0, 880, 25), [400, 400]))[:, None] + [0, 20]
-    found = np.column_stack(operating_points(relative, quiet, windows, 20))
-    assert found[::4].tolist() == [list(step_by_step(relative, quiet, windows, level)) for level in LEVELS[::4]]
+    found = np.column_stack(operating_points(relative, lost, quiet, windows, 20))
+    assert found[::4].tolist() == [list(step_by_step(relative, lost, quiet, windows, level)) for level in LEVELS[::4]]
     assert found.any(axis=0).all()
+
+
+def test_derived_false_alarms_are_close_to_those_of_the_run():
+    readings = 1 + 1e-3 * np.random.default_rng(0).standard_t(6, (1500, 6))
+    sentry = Sentry([ScanMonitor()], list("abcdef"), baseline_steps=300, alarm_budget_per_1000=20)
+    for step, values in enumerate(readings):
+        sentry.update(step, values)
+    result, quiet = sentry.result(), np.arange(1500) >= 300
+    relative = relative_scores(*result.scores[["scan.score", "scan.threshold"]].to_numpy().T, quiet)
+    _, derived, _ = operating_points(relative, np.zeros(1500, bool), quiet, np.zeros((0, 2), int), 20)
+    assert len(result.detections) >= 10 and derived[AS_RUN] == pytest.approx(len(result.detections), rel=0.25)
+
+
+def test_lost_readings_are_found_at_every_threshold(tmp_path):
+    dropout = {"kind": "meter_dropout", "channel": "bus.4.vm_pu", "start": 110, "stop": 130}
+    scenario = {"grid": "case14", "steps": 140, "baseline_steps": 100, "events": [dropout]}
+    folder = run_scenario(load_scenario(scenario)).save(tmp_path / "run", report=False)
+    counted = tally()
+    tallies._Evidence(folder, read_summary(folder)).add(counted, 0, "scan")
+    assert (counted.curve[0, 0] == 1).all()
 
 
 def test_level_one_is_the_logged_threshold():

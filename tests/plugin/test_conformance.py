@@ -90,6 +90,50 @@ def test_a_broken_monitor_is_told_the_rule(rule, members):
     assert list(raised.value.broken) == [rule]
 
 
+class Latching(Good):
+    def ended(self, episode):
+        return False
+
+
+class Late(Good):
+    def ended(self, episode):
+        return episode.age > 22
+
+
+class Tiring(Good):
+    """Once it has raised an alarm, it scores every step as an ordinary one."""
+
+    alarm_rule = 1.6
+
+    def fit(self, baseline):
+        super().fit(baseline)
+        self.tired = False
+
+    def score(self, values):
+        return 0.8 if self.tired else super().score(values)
+
+    def explain(self, episode):
+        self.tired = True
+
+
+@pytest.mark.parametrize(
+    ("monitor", "rule"),
+    [
+        (Latching, "never stuck"),
+        (Latching, "never deaf"),
+        (Late, "one event, one detection"),
+        (Tiring, "reports each return"),
+    ],
+)
+def test_a_monitor_that_misbehaves_in_a_run_is_told_how(monitor, rule):
+    with pytest.raises(ConformanceError, match=f"- {rule}: "):
+        check_monitor(monitor(), baseline_steps=100)
+
+
+def test_a_monitor_that_misses_the_plain_event_is_not_failed():
+    assert check_monitor(type("Dull", (Latching,), {"alarm_rule": 1e6})(), baseline_steps=100) is None
+
+
 def test_every_broken_rule_is_named():
     with pytest.raises(ConformanceError) as raised:
         check_monitor(good_but(score=changing_its_input, fit=remembering), baseline_steps=60)

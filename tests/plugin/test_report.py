@@ -71,11 +71,11 @@ def odd_page():
 
 def test_the_verdict_comes_first_and_the_setup_last(mixed_page):
     expected = [
-        "2 of 3 events found and 1 located, with 1 false alarm, and 6.15% of the quiet time in alarm.",
+        "2 of 3 events found and 1 located, with 1 false alarm, and 3.08% of the quiet time in alarm.",
         "0: load_step on bus.0 60–64 2024-03-01 15:00 found after 2 steps (30 min)",
         "right diagnosis, right element",
         "1: line_trip on line.1 from bus.1 to bus.2 100–104 2024-03-02 01:00 missed",
-        "alarm elsewhere, at once load_change on bus.0 · wrong diagnosis, wrong element",
+        "alarm elsewhere, at once load_change on bus.0, 0.099 pu · wrong diagnosis, wrong element · cleared at 141",
         "False alarms monitor steps outcome peak score finding z 180–",
         "less than 5 steps after",
         "True events against alarms",
@@ -268,3 +268,17 @@ def test_the_page_does_not_say_where_its_author_keeps_files():
     page = words(page_of(result))
     assert "grid.json" in page and "a.csv" in page
     assert not re.search(r"\bann\b", page)
+
+
+def test_lost_readings_and_a_spoilt_baseline_are_shown(tmp_path):
+    rows = readings(spikes=[60])
+    rows[10:14, 1], rows[100:130, 2] = -9999, np.nan
+    result = result_of(rows)
+    saved = Result.load(result.save(tmp_path / "run", report=False))
+    pd.testing.assert_frame_equal(saved.detections, result.detections)
+    assert saved.detections["peak_score"].isna().tolist() == [False, True]
+    assert "NaN" not in (tmp_path / "run" / "summary.json").read_text()
+    text = words(page_of(saved))
+    assert "cleared at 130 – bad_data on bus.2.vm_pu, 1 channel lost" in text and " nan" not in text
+    assert "as no normal operation: bus.1.vm_pu read -9999 in steps 10–13." in text
+    assert len(gallery.chosen_detections(saved)) == 2

@@ -220,8 +220,9 @@ def test_always_on_never_on_and_random_monitors_score_badly():
     figures = watch(monitors, rows).result(pd.DataFrame({"start": starts, "stop": starts + 30})).figures
     assert figures.loc["good", "detected"] == 20
     assert figures.loc["good", "average_precision"] > 0.95
-    assert figures.loc[["always", "never"], "detected"].tolist() == [0, 0]
-    assert figures.loc["always", "quiet_time_in_alarm"] == 1
+    assert figures.loc["never", "detected"] == 0 and figures.loc["always", "detected"] <= 1
+    # Its one false alarm lasts until it is the new normal.
+    assert figures.loc["always", "false_alarms"] == 1 and figures.loc["always", "quiet_time_in_alarm"] > 0.09
     assert figures.loc["random", "detected"] <= 2
     assert figures.loc["eager", "false_alarms_per_1000"] > 15
     assert figures.loc["eager", "chance_hits"] == pytest.approx(figures.loc["eager", "detected"], abs=4)

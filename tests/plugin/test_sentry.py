@@ -53,7 +53,8 @@ def test_an_alarm_opens_once_calls_back_and_refines_its_finding():
     detection = result.detections.iloc[0]
     assert (detection["start"], detection["verdict"]) == (150, None)
     assert detection["element"] != "age 0"
-    assert result.scores["z.alarm"].sum() == detection["stop"] - 150
+    assert result.scores["z.alarm"].sum() == detection["alarm_off"] - 150
+    assert (detection["stop"], detection["outcome"]) == (160, "cleared")
     assert not any(spy.verdicts[50:60]) and all(spy.verdicts[:50])
     assert result.summary["monitors"]["z"]["false_alarms"] is None
     assert np.array_equal(result.scores["z.first"][100:], rows[100:, 0])
@@ -124,15 +125,16 @@ def test_keep_steps_bounds_the_logs_but_not_the_counts():
 
 
 def test_an_endless_feed_runs_in_bounded_memory():
-    sentry, rows = Sentry([ZScore()], map(str, range(200)), baseline_steps=100, keep_steps=100), noise(1024, 200)
+    sentry, rows = Sentry([ZScore()], map(str, range(60)), baseline_steps=100, keep_steps=100), noise(1024, 60)
     tracemalloc.start()
     sizes = []
-    for step in range(5 * len(rows)):
+    for step in range(8 * len(rows)):
         sentry.update(step, rows[step % len(rows)])
         if step % len(rows) == 1000:
             sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    assert sizes[-1] - sizes[1] < rows.nbytes / 4
+    # By then the tracker's history is full.
+    assert sizes[-1] - sizes[4] < rows.nbytes / 4
 
 
 @pytest.mark.parametrize(

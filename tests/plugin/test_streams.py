@@ -3,28 +3,41 @@ import pytest
 from toys import ZScore, watch
 
 from gridsentry import FcmMonitor, RingMonitor, ScanMonitor
-from gridsentry.conditioning.outliers import replace_outliers
+from gridsentry.conditioning.outages import find_outages
+from gridsentry.conditioning.profile import profile_of
 
 CHANNELS = [*(f"bus.{bus}.vm_pu" for bus in range(20)), "trafo.0.tap_pos"]
 
 
-def test_wild_values_go_and_honest_data_stays():
+def outages(rows):
+    return find_outages(rows, profile_of(rows, list("abcdef")), np.zeros(len(rows), bool))
+
+
+def honest_rows():
     random = np.random.default_rng(0)
     steps = np.arange(300)
-    honest = np.column_stack(
+    return np.column_stack(
         [
             random.normal(size=300),
-            0.5 * steps,
-            np.where(steps < 150, 0, 100) + random.normal(size=300),
+            200 + 0.5 * steps,
+            np.where(steps < 150, 200, 300) + random.normal(size=300),
             100.0 * (random.random(300) < 0.05),  # a load that is spiky by nature
             np.where(steps == 7, 1.001, 1.0),  # a last digit that flickers once
             np.where(steps % 9 == 0, np.nan, 1.0),
         ]
     )
-    assert np.array_equal(replace_outliers(honest), honest, equal_nan=True)
-    wild = honest.copy()
-    wild[[40, 299]] = 1e6
-    assert np.nanmax(np.abs(replace_outliers(wild) - honest)[:, [0, 1, 2, 4, 5]]) < 5
+
+
+def test_honest_data_stays():
+    assert not outages(honest_rows()).any()
+
+
+@pytest.mark.parametrize("column", range(6))
+def test_wild_values_go_and_nothing_else(column):
+    rows = honest_rows()
+    rows[[40, 299]] = 1e6
+    # The flicker may go with them.
+    assert set(np.flatnonzero(outages(rows)[:, column])) - {7} == {40, 299}
 
 
 def tapped_stream(seed, changes):

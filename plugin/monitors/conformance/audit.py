@@ -59,7 +59,7 @@ RETURNS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     ),
     "tables": ("a dict of DataFrames", lambda value: _is_named(value, lambda item: isinstance(item, pd.DataFrame))),
 }
-METHODS = ("prepare", "fit", "score", "learn", *RETURNS)
+METHODS = ("prepare", "fit", "score", "jumped", "learn", *RETURNS)
 
 
 class Audited:

@@ -14,10 +14,10 @@ from gridsentry.base.errors import InputError
 from gridsentry.base.seeds import random_stream
 from gridsentry.grid.model import GridModel
 from gridsentry.monitors.conformance.audit import HOOKS, METHODS, SCORES, Audited
+from gridsentry.monitors.conformance.behaviours import misbehaviours
 from gridsentry.monitors.conformance.streams import CHANGED_STEPS, QUIET_STEPS, Stream, grid_stream, users_stream
 from gridsentry.monitors.kinds import factors_of, kind_of, named_monitors
 from gridsentry.protocol import Monitor
-from gridsentry.sentry import Sentry
 from gridsentry.settings import MIN_BASELINE_STEPS
 
 COPYABLE, DETERMINISTIC, RESETS = "deep-copyable", "deterministic", "fit resets"
@@ -61,7 +61,7 @@ def check_monitor(
     broken: dict[str, str] = {}
     for rule, seen in (*_static_breaches(monitor), *_breaches(monitor, stream, random)):
         broken.setdefault(rule, seen)
-    if broken:
+    if broken := broken or dict(misbehaviours(monitor, stream)):
         raise ConformanceError(kind_of(monitor), broken)
 
 
@@ -85,7 +85,7 @@ class _Trial:
 def _static_breaches(monitor: Monitor) -> Iterator[tuple[str, str]]:
     for name in dir(type(monitor)):
         near = get_close_matches(name, METHODS, n=1, cutoff=MISSPELT)
-        if near and not name.startswith("_") and not hasattr(monitor, near[0]):
+        if near and name not in METHODS and not name.startswith("_") and not hasattr(monitor, near[0]):
             yield HOOKS, f"`{name}` is never called. Did you mean `{near[0]}`?"
 
 
@@ -129,13 +129,7 @@ def _copy_fault(monitor: Monitor) -> str | None:
 def _run(monitor: Monitor, stream: Stream) -> _Trial:
     faults: dict[str, str] = {}
     try:
-        sentry = Sentry(
-            {"tried": Audited(monitor, faults)},
-            stream.readings.columns,
-            baseline_steps=stream.baseline_steps,
-            grid=stream.grid,
-            noise=stream.noise,
-        )
+        sentry = stream.sentry(Audited(monitor, faults))
     except Exception:
         if not faults:
             raise

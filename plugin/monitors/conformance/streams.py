@@ -2,15 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gridsentry.base.arrays import Complexes, Floats
+from gridsentry.base.arrays import Complexes, Floats, Integers
 from gridsentry.grid.equations import Equations
 from gridsentry.grid.meters import MeterRows
 from gridsentry.grid.model import Branches, Device, GridModel, pi_admittances
 from gridsentry.grid.network import connect
+from gridsentry.protocol import Monitor
+from gridsentry.sentry import Sentry
 
 # After the baseline come these quiet steps, and then those of the gross change.
 QUIET_STEPS, CHANGED_STEPS = 80, 20
@@ -42,6 +45,15 @@ class Stream:
     def baseline_steps(self) -> int:
         return len(self.readings) - QUIET_STEPS - CHANGED_STEPS
 
+    @property
+    def meters(self) -> Integers:
+        """The places of the channels that the gross change moves."""
+        return np.flatnonzero(self.jump)
+
+    def sentry(self, monitor: Monitor, **settings: Any) -> Sentry:
+        own: dict[str, Any] = {"baseline_steps": self.baseline_steps, "grid": self.grid, "noise": self.noise}
+        return Sentry({"tried": monitor}, self.readings.columns, **own, **settings)
+
     def changed(self) -> "Stream":
         late = np.arange(len(self.readings)) >= len(self.readings) - CHANGED_STEPS
         return replace(self, readings=self.readings + np.outer(late, self.jump))
@@ -49,10 +61,10 @@ class Stream:
     def with_factors(self, names: list[str], random: np.random.Generator) -> "Stream":
         """Add a channel of noise for each factor that it lacks."""
         names = [name for name in names if name not in self.readings]
-        factors = pd.DataFrame(random.normal(size=(len(self.readings), len(names))), self.readings.index, names)
+        factors = dict(zip(names, random.normal(size=(len(self.readings), len(names))).T, strict=True))
         padding = (0, len(names))
         noise = None if self.noise is None else np.pad(self.noise, padding)
-        return Stream(pd.concat([self.readings, factors], axis=1), np.pad(self.jump, padding), noise, self.grid)
+        return Stream(self.readings.assign(**factors), np.pad(self.jump, padding), noise, self.grid)
 
     def untidy(self, random: np.random.Generator) -> "Stream":
         """The faults of real meters, as far as there are channels for them. The last channel only has gaps."""

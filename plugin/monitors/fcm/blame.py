@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError
 from gridsentry.channels import measure_of
-from gridsentry.monitors.fcm.changes import Change, State
-from gridsentry.protocol import Context, Finding
+from gridsentry.normal.filter import AGES
+from gridsentry.protocol import Context, Episode, Finding
 
 logger = logging.getLogger(__name__)
 
@@ -23,19 +23,22 @@ DIAGNOSED_FRAMES = (1, 4, 12, 30)
 
 @dataclass
 class Case:
-    """A change, and the frames from which it is diagnosed."""
+    """The frames from which an episode is diagnosed. They are `complete` when the grid has moved on."""
 
-    change: Change
     before: list[Floats]
     since: list[Floats]
     by_channels: Finding
     diagnosed: int = 0
+    complete: bool = False
 
 
 class Blame:
+    """`cases` holds the episodes that are open."""
+
     def __init__(self, context: Context, baseline: Floats) -> None:
         self._channels, self._elements = context.meters, context.elements
-        self._latest = deque(baseline[-LEAD_IN_STEPS - 1 :], maxlen=LEAD_IN_STEPS + 1)
+        self.cases: dict[Episode, Case] = {}
+        self._latest = deque(baseline[-LEAD_IN_STEPS - AGES :], maxlen=LEAD_IN_STEPS + AGES)
         self._healthy = _mean(baseline[-LEAD_IN_STEPS:])
         self._diagnoser = None
         # In voltage magnitudes alone, a tripped line cannot be told from a load.
@@ -49,21 +52,31 @@ class Blame:
 
     def see(self, reading: Floats) -> None:
         self._latest.append(reading)
+        for case in self.cases.values():
+            if not case.complete:
+                case.since.append(reading)
+                case.complete = len(case.since) >= DIAGNOSED_FRAMES[-1]
 
-    def open(self, change: Change) -> Case:
-        """Start the case of a change that the latest reading shows."""
-        order = np.argsort(-change.blame)[:BLAMED_CHANNELS]
-        blamed = [order[0], *(row for row in order[1:] if change.blame[row] > change.limit**2)]
+    def open(self, episode: Episode, shares: Floats) -> None:
+        """`shares` are the channels' errors at the latest reading, as shares of their limits."""
+        order = np.argsort(-shares)[:BLAMED_CHANNELS]
+        blamed = [order[0], *(row for row in order[1:] if shares[row] > 1)]
         finding = Finding(self._elements[order[0]], channels=tuple(self._channels[row] for row in blamed))
-        return Case(change, list(self._latest)[:-1], [], finding)
+        frames, onset = list(self._latest), -1 - episode.lead_steps
+        self.cut(-onset, least_frames=1)
+        self.cases[episode] = Case(frames[:onset][-LEAD_IN_STEPS:], frames[onset:], finding)
 
-    def explain(self, case: Case) -> Finding | None:
-        """Take the latest reading into a case, and give a finding where there is a new one."""
-        held = case.change.state is State.HELD
-        if held and len(case.since) < DIAGNOSED_FRAMES[-1]:
-            case.since.append(self._latest[-1])
+    def cut(self, steps: int, least_frames: int = DIAGNOSED_FRAMES[1]) -> None:
+        """The last `steps` readings show something else. A jump within a case's first frames is its own rise."""
+        for case in self.cases.values():
+            if not case.complete and len(case.since) - steps >= least_frames:
+                case.since, case.complete = case.since[: len(case.since) - steps], True
+
+    def explain(self, episode: Episode) -> Finding | None:
+        """A finding, where there is a new one."""
+        case = self.cases[episode]
         frames, first = len(case.since), not case.diagnosed
-        if frames == case.diagnosed or (held and frames not in DIAGNOSED_FRAMES):
+        if frames == case.diagnosed or not (first or case.complete or frames in DIAGNOSED_FRAMES):
             return None
         case.diagnosed = frames
         found = self._diagnose(case)

@@ -10,14 +10,16 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from gridsentry.base.arrays import Flags, Floats
+from gridsentry.conditioning.profile import USUAL_DEVIATIONS, USUAL_SHARE, column_quantiles
 from gridsentry.monitors.fcm.lssvm import LsSvm, fit_lssvm, squared_distances, walk_forward_errors
-from gridsentry.monitors.fcm.scaling import robust_limit
 from gridsentry.monitors.fcm.swarm import Search, particle_swarm
 
 # The box of the search: log10 of the penalty, and of the kernel width in standard deviations of the inputs.
 LOWER, UPPER = np.array([-2.0, -0.5]), np.array([4.0, 2.0])
 # Later components are much alike, mostly noise, and take the setting of the last that was tuned.
 TUNED_COMPONENTS = 3
+# Nothing is fitted to what lies beyond this many times the usual size: five deviations of Gaussian noise.
+WILD_ERRORS = 3.0
 
 
 @dataclass(frozen=True)
@@ -25,9 +27,13 @@ class Forecaster:
     models: LsSvm
     input_scale: Floats
 
-    def next_increment(self, recent: Floats) -> Floats:
-        """Forecast from the last `lags` increments, oldest first."""
-        return self.models.predict_one((recent[::-1].cumsum(axis=0) / self.input_scale).T)
+    @property
+    def lags(self) -> int:
+        return self.models.inputs.shape[-1]
+
+    def next_increment(self, increments: Floats) -> Floats:
+        """Forecast from the last `lags` of these increments, which come oldest first."""
+        return self.models.predict_one((increments[: -self.lags - 1 : -1].cumsum(axis=0) / self.input_scale).T)
 
     def errors(self, increments: Floats) -> Floats:
         """Errors for the increments that it was fitted on, each by a model that did not see that step.
@@ -43,7 +49,9 @@ class Forecaster:
 
 def steady_increments(increments: Floats) -> tuple[Floats, Flags]:
     """Put zero in the place of jumps, which no forecast can learn, and say where they were."""
-    jumped = (np.abs(increments) > robust_limit(increments, 1.0)).sum(axis=1) > 0
+    # Components are in units of the noise, so no usual move is less than that of noise.
+    usual = np.maximum(column_quantiles(np.abs(increments), USUAL_SHARE), USUAL_DEVIATIONS)
+    jumped = (np.abs(increments) > WILD_ERRORS * usual).sum(axis=1) > 0
     return np.where(jumped[:, None], 0, increments), jumped
 
 

@@ -1,13 +1,13 @@
 """The accepted readings that the model is fitted on."""
 
-from bisect import bisect_left
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from gridsentry.base.arrays import Flags, Floats, Integers
 
-# Up to this many missing steps in a row are bridged; a longer gap breaks the series.
+# Up to this many missing steps in a row are bridged; a longer gap may hide a jump.
 BRIDGED_STEPS = 3
 # The fewest rows from which every stage can be fitted.
 LEAST_ROWS = 5
@@ -19,52 +19,53 @@ class Samples:
 
     steps: Integers
     readings: Floats
+    # The rows that follow a jump or a break, and those that follow a break.
+    seams: Flags
     after_break: Flags
 
 
+class Row(NamedTuple):
+    """A jump is normal operation. A break is not: it is a change that raised an alarm, or a gap."""
+
+    reading: Floats
+    jumped: bool = False
+    broken: bool = False
+
+
 class History:
-    def __init__(self, baseline: Floats) -> None:
-        self._steps = [step for step, row in enumerate(baseline) if not np.isnan(row).all()]
+    def __init__(self, baseline: Floats, after_gap: Flags) -> None:
+        self.baseline_steps = len(baseline)
+        read = np.flatnonzero(~np.isnan(baseline).all(axis=1))
         # With next to nothing read, the empty rows stand in: no channel is judged until it is known.
-        if len(self._steps) < LEAST_ROWS:
-            self._steps = list(range(len(baseline)))
-        self._readings = list(baseline[self._steps])
+        steps = read.tolist() if len(read) >= LEAST_ROWS else range(len(baseline))
+        self._rows = {step: Row(baseline[step], broken=bool(after_gap[step])) for step in steps}
 
     def __len__(self) -> int:
-        return len(self._steps)
+        return len(self._rows)
 
-    def add(self, step: int, reading: Floats) -> None:
-        self._steps.append(step)
-        self._readings.append(reading)
+    def add(self, step: int, row: Row) -> None:
+        self._rows[step] = row
 
-    def drop_since(self, step: int) -> None:
-        first = bisect_left(self._steps, step)
-        del self._steps[first:], self._readings[first:]
+    def break_at(self, step: int) -> None:
+        if step in self._rows:
+            self._rows[step] = self._rows[step]._replace(broken=True)
 
-    def shift_before(self, step: int, shift: Floats) -> None:
-        """Make the past look as if a permanent change had always been there."""
-        last = bisect_left(self._steps, step)
-        self._readings[:last] = [reading + shift for reading in self._readings[:last]]
+    def drop_since(self, first: int) -> None:
+        self._rows = {step: row for step, row in self._rows.items() if step < first}
 
     def forget(self, keep_latest: int, keep_steps: set[int]) -> None:
-        first = len(self) - keep_latest
-        kept = [row for row, step in enumerate(self._steps) if row >= first or step in keep_steps]
-        self._steps, self._readings = [self._steps[row] for row in kept], [self._readings[row] for row in kept]
-
-    def before(self, step: int, count: int) -> Floats:
-        """The last `count` readings before a step."""
-        last = bisect_left(self._steps, step)
-        return np.array(self._readings[max(0, last - count) : last])
+        kept = keep_steps.union(list(self._rows)[-keep_latest:])
+        self._rows = {step: row for step, row in self._rows.items() if step in kept}
 
     def samples(self) -> Samples:
-        steps = np.array(self._steps)
+        steps, (stored, jumped, marked) = np.array(list(self._rows)), zip(*self._rows.values(), strict=True)
         strides = np.diff(steps, prepend=steps[0] - 1)
         broken = strides > BRIDGED_STEPS + 1
         rows = np.where(broken, 1, strides).cumsum() - 1
-        readings = np.full((rows[-1] + 1, len(self._readings[0])), np.nan)
-        readings[rows] = self._readings
-        after_break = np.zeros(len(readings), bool)
-        after_break[rows[broken]] = True
+        readings = np.full((rows[-1] + 1, len(stored[0])), np.nan)
+        readings[rows] = stored
+        seams, after_break = np.zeros((2, len(readings)), bool)
+        seams[rows], after_break[rows] = broken | marked | jumped, broken | marked
         every_row = np.arange(len(readings))
         next_stored = np.searchsorted(rows, every_row)
-        return Samples(steps[next_stored] - rows[next_stored] + every_row, readings, after_break)
+        return Samples(steps[next_stored] - rows[next_stored] + every_row, readings, seams, after_break)

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from gridsentry.base.arrays import Floats
+from gridsentry.monitors.fcm.identification import Verdict
 from gridsentry.monitors.fcm.model import Model
-from gridsentry.monitors.fcm.tracker import Verdict
 
 # Steps kept on each side of an alarm's start, after they have left the latest ones.
 AROUND_ALARM = 20
@@ -19,8 +19,9 @@ AROUND_ALARM = 20
 class Entry(NamedTuple):
     step: int
     forecast: Floats
-    # Lower and upper, relative to the forecast.
-    limits: Floats
+    # The second band's centre relative to the forecast, and the half-widths of both.
+    centres: Floats
+    widths: Floats
     memberships: Floats
 
 
@@ -33,8 +34,11 @@ class BandLog:
         self._around_alarms: deque[Entry] = deque(maxlen=steps)
         self._keep_until = -1
 
-    def add(self, step: int, verdict: Verdict, limit: float, held: bool) -> None:
-        self._latest.append(Entry(step, verdict.forecast, limits_of(verdict, limit, held), verdict.memberships))
+    def add(self, step: int, verdict: Verdict, limit: float, changes: Floats | float = 0.0) -> None:
+        """The entry describes the grid without the `changes` that are in alarm."""
+        centres = verdict.errors[0] - verdict.errors[1]
+        widths = limit * np.sqrt(verdict.variances + np.where(verdict.missing, 0, verdict.doubt))
+        self._latest.append(Entry(step, verdict.forecast - changes, centres, widths, verdict.memberships))
         if step <= self._keep_until:
             self._around_alarms.append(self._latest[-1])
 
@@ -48,23 +52,19 @@ class BandLog:
         kept = {entry.step: entry for entry in (*self._around_alarms, *self._latest) if entry.step >= first_step}
         if not kept:
             return {}
-        own_steps, forecasts, limits, shares = zip(*(kept[step] for step in sorted(kept)), strict=True)
+        own_steps, forecasts, centres, widths, shares = zip(*(kept[step] for step in sorted(kept)), strict=True)
         index, forecast = steps[np.array(own_steps) - first_step], np.array(forecasts)
-        lower, upper = forecast + np.stack(limits, axis=1)
+        lower, upper = forecast + overlap(np.array(centres), *np.stack(widths, axis=1))
         values = {"forecast": forecast, "lower": lower, "upper": upper}
         tables = {name: pd.DataFrame(rows, index, list(channels)) for name, rows in values.items()}
         return tables | {"memberships": pd.DataFrame(shares, index).rename(columns=str)}
 
 
-def limits_of(verdict: Verdict, limit: float, held: bool) -> Floats:
-    """Where the two bands overlap. While a change is `held`, they are the healthy grid's, with no room made for it."""
-    doubt = 0 if held and not verdict.switched else np.where(verdict.missing, 0, verdict.doubt)
-    centres, widths = verdict.surprise - verdict.errors, limit * np.sqrt(verdict.variances + doubt)
-    limits = np.array([np.maximum(*(centres - widths)), np.minimum(*(centres + widths))])
+def overlap(centres: Floats, first: Floats, second: Floats) -> Floats:
+    """The lower and upper limits of two bands with these half-widths, around zero and around `centres`."""
+    lower, upper = np.maximum(-first, centres - second), np.minimum(first, centres + second)
     # A large fault can pull the two apart. The band around the forecast then says what was expected.
-    if (apart := limits[0] > limits[1]).any():
-        limits[:, apart] = -widths[0, apart], widths[0, apart]
-    return limits
+    return np.where(lower > upper, [-first, first], [lower, upper])
 
 
 def model_tables(model: Model, steps: pd.Index, first_step: int) -> dict[str, pd.DataFrame]:

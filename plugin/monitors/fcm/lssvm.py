@@ -4,6 +4,7 @@ A model solves [[0, 1ᵀ], [1, K + I/γ]] [b, α] = [0, y], where γ is the pena
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri, dtrtrs
@@ -36,9 +37,16 @@ class LsSvm:
 
     def predict_one(self, inputs: Floats) -> Floats:
         """Map one input per model to one output per model, without a loop."""
-        gaps = self.inputs - inputs[:, None]
-        kernel = rbf(np.einsum("mnf,mnf->mn", gaps, gaps), self.width[:, None])
-        return np.vecdot(kernel, self.weights) + self.bias
+        scaled, squares, rate = self._kernel_parts
+        exponents = (inputs[:, None] @ scaled)[:, 0] + squares + rate * np.vecdot(inputs, inputs)[:, None]
+        return np.vecdot(np.exp(np.minimum(exponents, 0)), self.weights) + self.bias
+
+    @cached_property
+    def _kernel_parts(self) -> tuple[Floats, Floats, Floats]:
+        """The kernel's exponent, multiplied out, has terms that no new input changes."""
+        rate = -0.5 / self.width[:, None] ** 2
+        scaled = np.ascontiguousarray(-2 * rate[:, None] * self.inputs.transpose(0, 2, 1))
+        return scaled, rate * np.vecdot(self.inputs, self.inputs), rate
 
 
 def squared_distances(left: Floats, right: Floats) -> Floats:

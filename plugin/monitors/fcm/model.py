@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from gridsentry.base.arrays import Flags, Floats, Integers
+from gridsentry.conditioning.profile import Profile
 from gridsentry.monitors.fcm.cmeans import Clustering, find_clusters, fuzzy_c_means, memberships
 from gridsentry.monitors.fcm.forecast import Forecaster, fit_forecaster, steady_increments, tune_forecaster
 from gridsentry.monitors.fcm.history import LEAST_ROWS, Samples
 from gridsentry.monitors.fcm.pca import Components, complete, fit_components
 from gridsentry.monitors.fcm.region import Region, fit_region
-from gridsentry.monitors.fcm.scaling import Scaling, mean_of_known
 from gridsentry.monitors.fcm.settings import Settings
 from gridsentry.monitors.fcm.swarm import Search
 
@@ -29,8 +29,6 @@ class Tuning:
     swarms: list[Search]
     centres: Floats
     clustering: Clustering
-    # Whether the grid has been seen to jump from one cluster to another, and so has regimes.
-    switching: bool
 
 
 @dataclass(frozen=True)
@@ -39,8 +37,10 @@ class Model:
     forecaster: Forecaster
     region: Region
     tuning: Tuning
-    scaling: Scaling
-    known: Flags
+    # Channels with too few readings to be judged.
+    unknown: Flags
+    # The increments that the LS-SVM is fitted on.
+    window_rows: int
     # The variance of a channel's move in one step, as far as the components explain it.
     move_variance: Floats
     # The history as the model sees it, and the state after its last step.
@@ -52,35 +52,40 @@ class Model:
 
 
 def fit_model(
-    samples: Samples, scaling: Scaling, settings: Settings, tuning: Tuning | None, random: np.random.Generator
+    samples: Samples, profile: Profile, settings: Settings, tuning: Tuning | None, random: np.random.Generator
 ) -> Model:
     """Fit every stage. Without a `tuning`, run the two searches for one."""
     present = ~np.isnan(samples.readings)
     known = present.sum(axis=0) >= np.clip(present.any(axis=1).sum() / 3, LEAST_ROWS, KNOWN_READINGS)
-    readings = complete(np.where(known, samples.readings, np.nan), scaling.unit, settings.contribution)
-    components = fit_components(readings, scaling.unit, settings.contribution)
+    readings = complete(np.where(known, samples.readings, np.nan), profile.noise, settings.contribution)
+    components = fit_components(readings, profile.noise, settings.contribution)
     scores = components.project(readings)
     moves = np.diff(scores, axis=0, prepend=scores[:1])
-    increments, jumped = steady_increments(np.where(samples.after_break[:, None], 0, moves))
+    increments, jumped = steady_increments(np.where(samples.seams[:, None], 0, moves))
     lags = max(1, min(settings.lags, len(scores) // STEPS_PER_LAG))
     if tuning is None:
         fixed = settings.penalty, settings.kernel_width
         swarms = tune_forecaster(increments, lags, settings.window_steps, random, *fixed)
-        tuning = _tuning(swarms, components, scores, jumped, settings.clusters, random)
+        tuning = _tuning(swarms, components, scores, settings.clusters, random)
     forecaster = fit_forecaster(increments, lags, settings.window_steps, tuning.svm_settings)
     missed = forecaster.errors(increments)
-    usable = present & ~(jumped | samples.after_break | np.isnan(missed[:, 0]))[:, None]
+    seams = jumped | samples.seams
+    usable = present & ~(seams | np.isnan(missed[:, 0]))[:, None]
     centres = fuzzy_c_means(scores, components.project(tuning.centres))
-    region, offset = fit_region(components, centres, readings, np.nan_to_num(missed), usable, scaling.floor)
-    move_variance = mean_of_known(increments**2) @ components.axes**2 * components.unit**2
     labels = memberships(scores, centres).argmax(axis=1)
+    switches = np.flatnonzero((seams & ~samples.after_break)[1:] & (np.diff(labels) != 0))
+    regimes = np.isin(np.arange(len(centres)), labels[[*switches, *switches + 1]])
+    region, offset = fit_region(
+        components, centres, regimes, readings, np.nan_to_num(missed), usable, seams, profile.least_noise
+    )
+    move_variance = (increments**2).mean(axis=0) @ components.axes**2 * components.unit**2
     return Model(
         components,
         forecaster,
         region,
         tuning,
-        scaling,
-        known,
+        ~known,
+        settings.window_steps + lags,
         move_variance,
         samples.steps,
         scores,
@@ -94,17 +99,14 @@ def _tuning(
     swarms: list[Search],
     components: Components,
     scores: Floats,
-    jumped: Flags,
     clusters: int | None,
     random: np.random.Generator,
 ) -> Tuning:
     most = max(1, min(MOST_CLUSTERS, len(scores) // READINGS_PER_CLUSTER))
     clustering = find_clusters(scores, [int(clusters)] if clusters else range(1, most + 1), random)
-    labels = memberships(scores, clustering.centres).argmax(axis=1)
     return Tuning(
         svm_settings=np.array([swarm.best for swarm in swarms]),
         swarms=swarms,
         centres=components.mean + components.expand(clustering.centres),
         clustering=clustering,
-        switching=bool((jumped[1:] & (np.diff(labels) != 0)).any()),
     )

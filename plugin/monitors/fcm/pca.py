@@ -34,6 +34,10 @@ class Components:
         """The part of the readings that these scores stand for, without the mean."""
         return scores @ self.axes * self.unit
 
+    def remainder(self, moves: Floats) -> Floats:
+        """The part of a move of the readings that no component stands for."""
+        return moves - self.expand(moves / self.unit @ self.axes.T)
+
     def fill(self, errors: Floats, missing: Flags) -> Floats:
         """What the components say of the `missing` entries of a vector of errors, given the others."""
         absent = self.axes[:, missing]

@@ -19,11 +19,9 @@ class Settings:
     kernel_width: float | None
     clusters: int | None
     learning: bool
-    hold_steps: int
 
     def __post_init__(self) -> None:
         real_number("contribution", self.contribution, above=0, maximum=1)
-        whole_number("hold_steps", self.hold_steps, minimum=1)
         for name, value, least, most in (
             ("lags", self.lags, 1, MAX_WINDOW_STEPS),
             ("window_steps", self.window_steps, 10, MAX_WINDOW_STEPS),

@@ -1,8 +1,8 @@
 """Random matrix theory on a sliding window: the ring law, the mean spectral radius, augmented matrices.
 
 The paper is in `literal` (its algorithm), `laws` (what noise gives) and `signals` (reading its curves).
-`closed_form` gives the same radii faster. `tracker` slides them along a stream, with `window`, `areas`, `rings`,
-`tidy` and `surprises`. The calibrated rule is `falls` and `depth`, and `incident` keeps one event to one detection.
+`closed_form` gives the same radii faster. `curves` slides them along a stream, with `window`, `areas`, `rings`,
+`tidy` and `correlation`. The calibrated rule is `falls`, which `innovations` takes along a stream.
 """
 
 from gridsentry.base.gaussian import marchenko_pastur_edges

@@ -6,7 +6,7 @@ from math import ceil
 
 import numpy as np
 
-from gridsentry.base.arrays import Flags, Floats, Integers
+from gridsentry.base.arrays import Floats, Integers
 from gridsentry.base.errors import InputError
 from gridsentry.channels import select_channels
 
@@ -27,10 +27,6 @@ class Area:
     @property
     def rows(self) -> int:
         return len(self.columns) * self.copies
-
-    def read_rows(self, present: Flags) -> Flags:
-        """Which of its rows were read, from which of all the meters were."""
-        return np.tile(present[self.columns], self.copies)
 
     def matrix(self, window: Floats) -> Floats:
         """Its status matrix, from a window of all the meters."""

@@ -1,4 +1,4 @@
-"""The ring's radii without its random matrices and without eigenvalues.
+"""The ring's radii without its random matrices.
 
 By the Haagerup-Larsen theorem, the share t(s) = mean s / (s + w) of the ring lies within the radius
 sqrt(s (1 - t) / t), where w are the eigenvalues of the window's correlation matrix. That t is the trace of a
@@ -89,6 +89,23 @@ class Spectrum:
             )[0]
         solved = lapack.dpttrs(self._pivots, self._multipliers, np.tile(turned, (len(SHIFTS), 1)))[0]
         return np.einsum("fsr,rf->fs", solved.T.reshape(len(correlations), -1, self.rows), turned)
+
+
+class Eigenbasis:
+    """A covariance matrix that is decomposed once, for the MSR with any one column more."""
+
+    def __init__(self, covariance: Floats) -> None:
+        values, self._vectors = np.linalg.eigh(covariance)
+        resolvent = 1 / (np.maximum(values, 0)[:, None] + SHIFTS)
+        self._within = SHIFTS * resolvent.mean(axis=0)
+        self._resolvent, self._slopes = resolvent, resolvent**2 * (SHIFTS / len(values))
+        self.msr = float(_radius_integrand(self._within) @ _MSR_WEIGHTS)
+
+    def msr_with(self, columns: Floats) -> Floats:
+        """For each row x of `columns`, the MSR of the matrix plus x xᵀ, by the Sherman-Morrison formula."""
+        squares = (columns @ self._vectors) ** 2
+        within = self._within - squares @ self._slopes / (1 + squares @ self._resolvent)
+        return _radius_integrand(within) @ _MSR_WEIGHTS
 
 
 def _radius_integrand(within: Floats) -> Floats:

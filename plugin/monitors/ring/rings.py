@@ -1,4 +1,4 @@
-"""The figures of one area's window: MSR, VSR, the augmented MSRs, and the newest step's effect."""
+"""The figures of one area's window: MSR, VSR and the augmented MSRs."""
 
 from dataclasses import dataclass
 
@@ -9,12 +9,11 @@ from gridsentry.monitors.ring import literal
 from gridsentry.monitors.ring.areas import Area
 from gridsentry.monitors.ring.closed_form import Spectrum
 from gridsentry.monitors.ring.laws import inner_radius
-from gridsentry.monitors.ring.tidy import ROUND_OFF
 
 # Places in a row of figures. From `AUGMENTED` on there is an MSR per factor.
 MSR, VSR, LES, AUGMENTED = range(4)
-# A step that holds more of a row's length than this cannot be subtracted from it without cancellation.
-LONE_STEP = 0.9
+# Variation under this share of a factor's level is round-off.
+ROUND_OFF = 1e-9
 _TINY = np.finfo(float).tiny
 
 
@@ -34,23 +33,8 @@ class Ring:
     """The closed form of one status matrix."""
 
     def __init__(self, matrix: Floats) -> None:
-        self._matrix = matrix
         self.rows = unit_rows(matrix)
-        self._correlation = self.rows @ self.rows.T
-        self.spectrum = Spectrum(self._correlation)
-
-    def newest_fall(self, read: Flags) -> float:
-        """By how much the last step lowers the MSR of the rows `read` at it, scaled to all the rows."""
-        if not read.all():
-            return Ring(self._matrix[read]).newest_fall(read[read]) / read.mean() if read.any() else np.nan
-        last, steps = self.rows[:, -1], self.rows.shape[1]
-        if np.abs(last).max() > LONE_STEP:
-            return Ring(self._matrix[:, :-1]).spectrum.msr - self.spectrum.msr
-        scatter = self._correlation - np.outer(last, last * (steps / (steps - 1)))
-        scale = 1 / np.sqrt(scatter.diagonal())
-        scatter *= scale
-        scatter *= scale[:, None]
-        return Spectrum(scatter).msr - self.spectrum.msr
+        self.spectrum = Spectrum(self.rows @ self.rows.T)
 
 
 @dataclass(frozen=True)

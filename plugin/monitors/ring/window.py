@@ -8,10 +8,11 @@ from gridsentry.base.arrays import Floats
 class Window:
     """The latest `steps` steps. They slide along a longer buffer, so that a step moves no other."""
 
-    def __init__(self, channels: int, steps: int) -> None:
+    def __init__(self, channels: int, steps: int, full: bool = False) -> None:
+        """A `full` one starts with zeros for its past."""
         self._steps = steps
         self._buffer = np.zeros((2 * steps, channels))
-        self._end = 0
+        self._end = steps * full
 
     def push(self, values: Floats) -> None:
         if self._end == len(self._buffer):

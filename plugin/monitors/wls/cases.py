@@ -1,12 +1,13 @@
 """The cases that are open: each has a finding, and gets one episode."""
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 
-from gridsentry.base.arrays import Flags, Integers
 from gridsentry.channels import GROUP_SEPARATOR
 from gridsentry.diagnosis.changes import Change, Kind
 from gridsentry.diagnosis.findings import DIAGNOSES, close_rivals, finding
 from gridsentry.diagnosis.stories import Stories
+from gridsentry.monitors.wls.sizes import size_of
 from gridsentry.protocol import Episode, Finding
 
 # A finding is worked out at each of a case's first steps, and then at every so many.
@@ -29,36 +30,32 @@ class Case:
 
 
 class Cases:
-    """A case is a change, known by its number, or a set of lost meters, known by their columns."""
+    """A case is a change, known by its number."""
 
-    def __init__(self, meters: tuple[str, ...]) -> None:
-        self._meters = meters
+    def __init__(self) -> None:
         self._changes: dict[int, Case] = {}
-        self._losses: dict[tuple[int, ...], Case] = {}
         # For the latest changes, the χ² at which one that has no case gets one.
         self._passed: dict[int, float] = {}
+        # The episodes whose changes became the new normal at the latest step.
+        self.settled: list[Episode | None] = []
 
     @property
     def waiting(self) -> list[Case]:
         """Those that have no episode yet."""
-        return [case for case in self._all() if case.episode is None]
+        return [case for case in self._changes.values() if case.episode is None]
 
     def finding(self, episode: Episode) -> Finding | None:
         """The episode's finding; None if its case is closed. A new episode takes the first case that waits."""
-        own = next((case for case in self._all() if case.episode is episode), None)
+        own = next((case for case in self._changes.values() if case.episode is episode), None)
         if own is None and not episode.age and (waiting := self.waiting):
             own = waiting[0]
             own.episode = episode
         return own.finding if own else None
 
-    def follow_losses(self, newly_lost: Integers, lost: Flags) -> None:
-        self._losses = {columns: case for columns, case in self._losses.items() if lost[list(columns)].any()}
-        if len(newly_lost):
-            names = tuple(self._meters[column] for column in newly_lost)
-            self._losses[tuple(newly_lost)] = Case(Finding(GROUP_SEPARATOR.join(names), "bad_data", channels=names))
-
-    def follow_changes(self, stories: Stories, is_marginal: bool) -> None:
+    def follow_changes(self, stories: Stories, accepted: Collection[int], is_marginal: bool) -> None:
+        """`accepted` are the changes that have just passed into the forecast."""
         changes = stories.best.belief.changes
+        self.settled = [self._changes[number].episode for number in accepted if number in self._changes]
         for case in self._changes.values():
             case.absent_steps += 1
         for change in changes:
@@ -76,7 +73,7 @@ class Cases:
                 self._open(stories, change)
         for number, case in list(self._changes.items()):
             may_swing = case.finding.diagnosis == DIAGNOSES[Kind.INJECTION] and case.age < YOUNG_STEPS
-            if case.absent_steps > (SWING_STEPS if may_swing and case.episode else 0):
+            if case.absent_steps > (SWING_STEPS if may_swing and case.episode and number not in accepted else 0):
                 self._pass(number, CONVINCING * stories.level**2)
                 del self._changes[number]
 
@@ -87,7 +84,8 @@ class Cases:
 
     def _open(self, stories: Stories, change: Change) -> None:
         rivals = close_rivals(stories, change)
-        new = Case(finding(stories, change, rivals), rivals=rivals)
+        size, unit = size_of(stories.grid, change)
+        new = Case(replace(finding(stories, change, rivals), size=size, unit=unit), rivals=rivals)
         elements = set((new.finding.element or "").split(GROUP_SEPARATOR))
         for number, old in self._changes.items():
             is_same = old.finding.diagnosis == new.finding.diagnosis
@@ -100,9 +98,6 @@ class Cases:
                 break
         self._changes[change.case] = new
 
-    def _all(self) -> list[Case]:
-        return [*self._changes.values(), *self._losses.values()]
-
 
 def _review(case: Case, stories: Stories, change: Change) -> None:
     case.age, case.absent_steps = case.age + 1, 0
@@ -112,5 +107,12 @@ def _review(case: Case, stories: Stories, change: Change) -> None:
     # A load adds no evidence once it has settled, and a change that is fading no longer shows what it was.
     is_due = is_young or (case.age % REVIEW_STEPS == 0 and change.kind not in (Kind.INJECTION, Kind.UNIT))
     is_fading = change.strength < change.peak / 2 and len(stories.pool) == 1
-    if is_due and not is_fading and stories.best.steps:
-        case.finding = finding(stories, change, case.rivals)
+    if is_fading or not stories.best.steps:
+        return
+    old = case.finding
+    new = finding(stories, change, case.rivals) if is_due else old
+    size, unit = size_of(stories.grid, change)
+    # A change that keeps moving, as a ramp or a swing does, is as large as it has ever been.
+    if change.moving and size and old.size and (old.diagnosis, old.unit) == (new.diagnosis, unit):
+        size = max(size, old.size, key=abs)
+    case.finding = replace(new, size=size, unit=unit)

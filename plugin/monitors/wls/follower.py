@@ -39,12 +39,15 @@ class Follower:
         # The latest step, if it had readings, and its strongest signature before and after it was explained.
         self.step: Step | None = None
         self.peaks: tuple[Peak, Peak] | None = None
+        # The cases of the changes that became the new normal at that step.
+        self.accepted: list[int] = []
         self._age = 0
         grid.silence[:] = 0
 
     def advance(self, values: Floats) -> None:
         meters, statuses = values[: len(self.settings.meters)], self.settings.named(values)
         self.step = self.peaks = None
+        self.accepted = []
         if np.isnan(meters).all():
             self.grid.frame(meters, statuses)
         elif self.stories is None or layout_of(statuses) != self._layout:
@@ -91,6 +94,7 @@ class Follower:
         grid.refresh(fit.belief)
         if grid is not old:
             inherit_scan(grid, old)
+        self.accepted = [change.case for change in changes if change.kind == Kind.INJECTION]
         self.grid, self._layout = grid, layout_of(statuses)
         self.stories = Stories(grid, fit.belief, self.level, self.stories.cases if self.stories else 0)
         self._lessons.forget()
@@ -111,6 +115,8 @@ class Follower:
             new = [row - meters for row in change.rows if not forecast.persistence[row - meters]]
             forecast.variances[new] = np.median(forecast.variances[forecast.persistence > 0])
             forecast.persistence[new] = 1
+        if change.kind == Kind.INJECTION:
+            self.accepted.append(change.case)
         without = absorbed(stories.best.belief, change, meters, forecast.persistence > 0)
         stories.amend(replace(without, released=without.released or change.kind == Kind.ATTACK))
 

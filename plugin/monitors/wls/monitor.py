@@ -16,9 +16,8 @@ from gridsentry.grid.estimator import LOAD_UNCERTAINTY
 from gridsentry.grid.model import GridModel
 from gridsentry.monitors.wls.cases import Cases
 from gridsentry.monitors.wls.follower import Follower
-from gridsentry.monitors.wls.lost_meters import LostMeters, blamed, without_supply
 from gridsentry.monitors.wls.residual_test import ResidualTest
-from gridsentry.protocol import Context, Episode, Finding
+from gridsentry.protocol import NEW_NORMAL, Context, Episode, Finding
 
 # A case that waits for its episode scores at least this multiple of the alarm level.
 ANNOUNCED = 1.01
@@ -66,12 +65,11 @@ class WlsMonitor:
     def fit(self, baseline: pd.DataFrame) -> WlsMonitor:
         if not hasattr(self, "_settings"):
             raise InputError("The wls monitor needs `prepare(context)` before `fit`. Run it in a Sentry.")
-        rows, meters = baseline.to_numpy(float), self._settings.meters
+        rows = baseline.to_numpy(float)
         # From here on, nominal loads stand in for meters that are lost, whatever was asked for at the start.
         settings = self._settings._replace(load_uncertainty=self.load_uncertainty)
         self._follower = follower = Follower(*learn_baseline(settings, rows, self.calibrate), self._budget)
-        self._test, self._cases = ResidualTest(), Cases(meters)
-        self._lost = LostMeters(rows[:, : len(meters)], self._budget)
+        self._test, self._cases = ResidualTest(), Cases()
         logged = []
         for values in rows:
             follower.advance(values)
@@ -93,16 +91,11 @@ class WlsMonitor:
     def score(self, values: Floats) -> float:
         follower, count = self._follower, len(self._settings.meters)
         values = np.asarray(values, float)
-        meters, frozen = values[:count], self._lost.frozen(values[:count])
-        follower.advance(np.append(np.where(frozen, np.nan, meters), values[count:]) if frozen.any() else values)
-        if follower.stories is None or np.isnan(meters).all():
+        follower.advance(values)
+        if follower.stories is None or np.isnan(values[:count]).all():
             return np.nan
-        belief = follower.stories.best.belief
-        excused = without_supply(follower.grid, belief) if np.isnan(meters).any() else False
-        self._cases.follow_losses(self._lost.update(meters, excused), self._lost.lost)
-        self._lost.blamed = blamed(follower.grid, belief)
         first, last = (peak.score for peak in follower.peaks) if follower.peaks else (0.0, 0.0)
-        self._cases.follow_changes(follower.stories, is_marginal=first < MARGINAL * self.alarm_rule)
+        self._cases.follow_changes(follower.stories, follower.accepted, is_marginal=first < MARGINAL * self.alarm_rule)
         return max(first, ANNOUNCED * self.alarm_rule) if self._cases.waiting else min(last, self.alarm_rule)
 
     def explain(self, episode: Episode) -> Finding | None:
@@ -112,8 +105,8 @@ class WlsMonitor:
         """A change is part of the model from the step that finds it."""
         return True
 
-    def ended(self, episode: Episode) -> bool:
-        return self._cases.finding(episode) is None
+    def ended(self, episode: Episode) -> bool | str:
+        return NEW_NORMAL if episode in self._cases.settled else self._cases.finding(episode) is None
 
     def learn(self, values: Floats, quiet: bool) -> None:
         if quiet:

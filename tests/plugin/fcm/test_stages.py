@@ -8,8 +8,8 @@ from sklearn.decomposition import PCA
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import rbf_kernel
 
-from gridsentry.monitors.fcm import cmeans, forecast, grasshopper, limit, lssvm, pca, region, scaling
-from gridsentry.monitors.fcm.history import History
+from gridsentry.monitors.fcm import cmeans, forecast, grasshopper, limit, lssvm, pca, region
+from gridsentry.monitors.fcm.history import History, Row
 from gridsentry.monitors.fcm.swarm import particle_swarm
 
 
@@ -62,19 +62,6 @@ def test_gaps_are_filled_from_the_other_channels():
     missing = np.arange(20) < 3
     components = pca.fit_components(filled, np.ones(20), 0.9999)
     assert components.fill(clean[0], missing) == pytest.approx(clean[0, :3], abs=1)
-
-
-def test_noise_is_estimated_past_jumps_gaps_and_digits():
-    random = np.random.default_rng(4)
-    readings = random.normal(size=(2000, 4)) * [1, 3, 0.1, 0]
-    drawn = np.diff(readings[:, 0]).std() / 2**0.5
-    readings[1000:, 0] += 1e4
-    readings[::3, 1] = np.nan
-    readings[:, 2] = np.round(readings[:, 2] * 2) / 2
-    found = scaling.fit_scaling(readings, np.full(4, np.nan), np.zeros(4))
-    assert found.unit[:3] == pytest.approx([drawn, 3, 0.25], rel=0.05)
-    assert found.unit[3] > 0
-    assert found.still.tolist() == [False, False, False, True]
 
 
 def bordered_prediction(inputs, targets, new, penalty, width):
@@ -178,7 +165,8 @@ def test_the_region_learns_each_clusters_own_width():
     components = pca.fit_components(readings, np.ones(50), 0.9)
     centres = components.project(level[[0, -1]] * np.ones(50))
     usable, floor = np.ones(readings.shape, bool), np.full(50, 0.1)
-    fitted, _ = region.fit_region(components, centres, readings, np.zeros((2000, 1)), usable, floor)
+    regimes, seams = np.ones(2, bool), np.arange(2000) == 1000
+    fitted, _ = region.fit_region(components, centres, regimes, readings, np.zeros((2000, 1)), usable, seams, floor)
     for centre, deviation in zip(centres, (3, 1), strict=True):
         errors = np.zeros((2, 50))
         errors[0, 7] = 12
@@ -195,13 +183,16 @@ def test_the_limit_shares_the_budget_among_the_bands():
 def test_the_offset_is_fast_only_where_a_channel_wanders():
     noise = np.random.default_rng(9).normal(size=(1000, 2))
     values = np.column_stack([noise[:, 0], noise[:, 1].cumsum()])
-    assert region.best_gains(values, np.ones(values.shape, bool)).tolist() == [0.02, 0.9]
+    assert region.best_gains(values, np.ones(values.shape, bool), np.zeros(1000, bool)).tolist() == [0.02, 0.9]
 
 
 def test_the_history_bridges_short_gaps_and_breaks_at_long_ones():
     baseline = np.arange(16.0)[:, None]
     baseline[[2, 3, 7, 8, 9, 10, 11]] = np.nan
-    samples = History(baseline).samples()
+    history = History(baseline, np.arange(16) == 5)
+    history.add(14, Row(baseline[14], jumped=True))
+    samples = history.samples()
     assert samples.steps.tolist() == [0, 1, 2, 3, 4, 5, 6, 12, 13, 14, 15]
     np.testing.assert_array_equal(samples.readings, baseline[samples.steps])
-    assert samples.steps[samples.after_break].tolist() == [12]
+    assert samples.steps[samples.after_break].tolist() == [5, 12]
+    assert samples.steps[samples.seams].tolist() == [5, 12, 14]

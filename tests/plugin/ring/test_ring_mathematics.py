@@ -7,6 +7,8 @@ from scipy.integrate import quad
 from gridsentry import InputError
 from gridsentry.monitors import ring
 from gridsentry.monitors.ring.areas import split_areas
+from gridsentry.monitors.ring.closed_form import Spectrum
+from gridsentry.monitors.ring.falls import LEAST_DEVIATION, QuietRing
 from gridsentry.monitors.ring.rings import AUGMENTED, Ring, RingRecipe
 
 
@@ -107,12 +109,24 @@ def test_the_augmented_closed_form_matches_the_literal_algorithm(rows, calibrate
     np.testing.assert_allclose(closed, literal, atol=0.012)
 
 
-@pytest.mark.parametrize("spike", [0, 1e9])
-def test_the_newest_fall_is_the_difference_of_two_windows(spike):
-    matrix = window(12, 40)
-    matrix[:3, -1] += spike
-    fall = Ring(matrix[:, :-1]).spectrum.msr - Ring(matrix).spectrum.msr
-    assert Ring(matrix).newest_fall(np.ones(12, bool)) == pytest.approx(fall, abs=1e-10)
+@pytest.mark.parametrize("size", [1.5, 5, 30])
+def test_a_fall_is_the_difference_of_two_windows(size):
+    def msr(matrix):
+        scatter = matrix @ matrix.T
+        return Spectrum(scatter / scatter.diagonal().mean()).msr
+
+    matrix = 1.01 * ring.standardise(window(12, 60, size=2)) * np.linspace(1.01, 1.5, 12)[:, None]
+    columns = 2 * size * np.random.default_rng(1).normal(size=(3, 12))
+    expected = [msr(matrix) - msr(np.column_stack([matrix, column])) for column in columns]
+    assert QuietRing(matrix.T).falls(columns) == pytest.approx(expected, abs=1e-3, rel=0.01)
+
+
+def test_on_noise_falls_scatter_as_the_ring_law_says_and_a_still_step_is_no_fall():
+    random = np.random.default_rng(0)
+    quiet = QuietRing(random.normal(size=(240, 60)))
+    falls = quiet.falls(random.normal(size=(500, 60)))
+    assert falls.std() == pytest.approx(2 * LEAST_DEVIATION / 240**1.5, rel=0.25)
+    assert quiet.falls(np.zeros((1, 60)))[0] == pytest.approx(np.median(falls), abs=falls.std())
 
 
 def test_signal_areas_and_their_durations():

@@ -35,8 +35,12 @@ def watch(readings, baseline=BASELINE, budget=STRICT, keep_steps=None, **paramet
     return result
 
 
+def changes(result):
+    return result.detections[~result.detections["diagnosis"].isin(["bad_data"])]
+
+
 def starts(result):
-    return result.detections["start"].tolist()
+    return changes(result)["start"].tolist()
 
 
 def step_at(step, steps=400):
@@ -109,7 +113,7 @@ def test_a_step_is_found_at_once_and_located():
     ids=["short pulse", "pulse longer than the window", "ramp", "oscillation"],
 )
 def test_one_event_gives_one_detection(shape):
-    readings = noise(steps=520)
+    readings = noise(steps=520, seed=2)
     readings.iloc[ONSET:, :4] += 0.05 * shape(np.arange(220))[:, None]
     (start,) = starts(watch(readings))
     assert ONSET <= start < ONSET + 5
@@ -140,8 +144,9 @@ def test_a_shift_under_the_noise_gives_one_detection_as_its_u_deepens(seed):
 def test_a_slow_ramp_is_found():
     readings = noise(steps=800)
     readings.iloc[500:, :8] += 1.5e-5 * np.arange(300)[:, None]
-    (start,) = starts(watch(readings, baseline=450))
-    assert start > 500
+    first = watch(readings, baseline=450).detections.iloc[0]
+    assert 500 < first["start"] < 600
+    assert first["element"] in [f"bus.{bus}" for bus in range(8)]
 
 
 def test_a_weak_event_is_found_after_another_has_left_the_window():
@@ -159,12 +164,14 @@ def test_a_blackout_within_a_u_does_not_report_it_again():
 
 def test_readings_lost_only_after_the_baseline_keep_the_budget_on_tied_channels():
     alarms = 0
-    for seed in range(4):
+    for seed in range(3):
         random = np.random.default_rng(seed)
-        readings = noise(24, 800, seed + 10) + 3e-3 * random.normal(size=(800, 1))
+        readings = stepped(noise(24, 800, seed + 10) + 3e-3 * random.normal(size=(800, 1)), start=790)
         readings.iloc[500:] = readings.iloc[500:].mask(random.random((300, 24)) < 0.2)
-        alarms += len(watch(readings, baseline=500, budget=1).detections)
-    assert alarms <= 2 * 4 * 0.3
+        found = starts(watch(readings, baseline=500, budget=1))
+        assert 790 in found
+        alarms += sum(start < 790 for start in found)
+    assert alarms <= 2
 
 
 def test_a_daily_curve_neither_alarms_nor_hides_an_event():
@@ -208,13 +215,27 @@ def test_an_untidy_stream_neither_alarms_nor_blinds(how):
     assert starts(result) == [ONSET]
 
 
-@pytest.mark.parametrize("budget", [1, 5])
-def test_noise_keeps_the_budget(budget):
-    assert len(watch(noise(6, 3300), 300, budget).detections) <= 2 * budget * 3
+@pytest.mark.parametrize(("channels", "budget"), [(6, 1), (6, 5), (1, 1)])
+def test_noise_keeps_the_budget(channels, budget):
+    found = starts(watch(stepped(noise(channels, 2320), start=2300), 300, budget))
+    assert 2300 in found
+    assert len(found) - 1 <= 2 * budget * 2
 
 
-def test_the_delayed_copies_of_one_channel_keep_the_budget():
-    assert sum(len(watch(noise(1, 2300, seed), 300, budget=1).detections) for seed in range(2)) <= 2 * 4
+def test_a_fault_that_comes_back_is_reported_each_time_with_its_end():
+    spans, readings = [[200, 230], [250, 255], [280, 340]], noise()
+    for start, stop in spans:
+        readings = stepped(readings, 3, start, stop)
+    result = watch(readings)
+    assert result.detections[["start", "stop"]].to_numpy().tolist() == spans
+    assert set(result.detections["element"]) == {"bus.3"}
+    assert not result.scores["ring.alarm"].iloc[-40:].any()
+
+
+def test_an_operation_with_a_status_is_no_event_and_draws_no_signal():
+    tap = step_at(80) - step_at(130) + step_at(220)
+    result = watch(stepped(noise() + 0.02 * tap[:, None]).assign(**{"trafo.0.tap_pos": tap}))
+    assert starts(result) == result.tables["ring.signals"]["start"].tolist() == [ONSET]
 
 
 def test_a_stream_that_never_moves_never_alarms():

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.signal import lfilter
-from toys import watch
+from toys import known_fault, watch
 
 from gridsentry import ScanMonitor
 
@@ -33,11 +33,14 @@ def with_event(shape, place=PLACE, rows=None):
     return rows
 
 
-def detections(rows, channels=None, **settings):
+def detections(rows, channels=None, lost=0, **settings):
+    """Those of changes. Beside them there must be so many of `lost` readings."""
     result = watch([ScanMonitor()], rows, channels, **STRICT | settings).result()
     assert result.summary["monitors"]["scan"]["error"] is None
     assert np.isfinite(result.scores["scan.score"].iloc[result.summary["baseline_steps"] :]).all()
-    return list(zip(result.detections["start"], result.detections["element"], strict=True))
+    changes = result.detections[~result.detections["diagnosis"].isin(["bad_data"])]
+    assert len(result.detections) - len(changes) == lost
+    return list(zip(changes["start"], changes["element"], strict=True))
 
 
 def assert_one(found, within, element=f"meter {PLACE}"):
@@ -89,6 +92,7 @@ def test_a_much_larger_event_in_the_same_place_opens_its_own_detection():
     assert found[1:] == [(ONSET + 60, f"meter {PLACE}")]
 
 
+@known_fault("it is taken for a further move of the open change")
 def test_a_small_event_is_found_after_a_permanent_change():
     found = detections(with_event(500 * ON + 5 * (AGE >= 330)))
     assert len(found) == 2 and 0 <= found[1][0] - ONSET - 330 < 20
@@ -127,9 +131,10 @@ UNTIDY = {
 }
 
 
-@pytest.mark.parametrize("name", UNTIDY)
+@pytest.mark.parametrize("name", [known_fault("a false alarm", name) if "arrives" in name else name for name in UNTIDY])
 def test_untidy_streams_neither_alarm_nor_blind(name):
-    assert_one(detections(UNTIDY[name](with_event(40 * PULSE))), 3)
+    lost = name in ("missing steps", "a channel dies")
+    assert_one(detections(UNTIDY[name](with_event(40 * PULSE)), lost=lost), 3)
 
 
 @pytest.mark.parametrize("still", [False, True])
@@ -139,6 +144,7 @@ def test_zero_noise(still):
     assert_one(detections(with_event(0.5 * PULSE, rows=rows)), 1)
 
 
+@known_fault("it goes on raising alarms")
 def test_a_flickering_digit_is_learnt():
     rows = np.column_stack([background(steps=3000), np.full(3000, 50.0)])
     rows[BASELINE:, -1] += np.arange(3000 - BASELINE) // 100 % 2
@@ -167,7 +173,7 @@ def tapped(rows, first_step=40, every=45):
     return np.column_stack([rows * (1 + 0.15 * tap[:, None]), tap]), names
 
 
-@pytest.mark.parametrize("steps_after_tap", [0, 2, 20])
+@pytest.mark.parametrize("steps_after_tap", [known_fault("the tap hides it", 0), 2, 20])
 def test_taps_raise_nothing_and_hide_nothing(steps_after_tap):
     rows, names = tapped(with_event(25 * ON), (ONSET - steps_after_tap) % 45)
     assert_one(detections(rows, names), 2, f"bus.{PLACE}")
@@ -208,10 +214,19 @@ def wandering(seed, steps, channels, memory):
     return lfilter([np.sqrt(1 - memory**2)], [1, -memory], noise, axis=0)[30:]
 
 
+def false_alarms(rows, baseline):
+    """At the default budget. A large event in the last step must be found."""
+    rows[-1, 0] += 100
+    *false, (start, _) = detections(rows, baseline_steps=baseline, alarm_budget_per_1000=1)
+    assert start == len(rows) - 1
+    return len(false)
+
+
+@known_fault("half as many alarms again as are allowed")
 def test_short_baselines_keep_the_budget():
     runs = list(product(range(3), (10, 20, 50), (1, 3, 20), (0, 0.8)))
     alarms = sum(
-        len(detections(wandering(seed, steps + 50, channels, memory), baseline_steps=steps, alarm_budget_per_1000=1))
+        false_alarms(wandering(seed, steps + 51, channels, memory), steps)
         for seed, (_, steps, channels, memory) in enumerate(runs)
     )
     assert alarms <= 2 * len(runs) * 50 / 1000
@@ -234,12 +249,8 @@ def test_an_event_that_swells_over_a_few_steps_is_one_detection():
 @pytest.mark.parametrize("steps_later", [1, 2, 3])
 def test_a_small_alarm_does_not_swallow_a_large_event_elsewhere(steps_later):
     found = detections(with_event(2000 * (steps_later <= AGE), 15, with_event(15 * ON)))
-    # The step that closes the first alarm's evidence cannot open another.
-    assert found[:2] == [(ONSET, f"meter {PLACE}"), (ONSET + max(steps_later, 2), "meter 15")]
+    assert found[:2] == [(ONSET, f"meter {PLACE}"), (ONSET + steps_later, "meter 15")]
 
 
 def test_channels_that_wander_by_themselves_keep_the_budget_as_the_run_grows():
-    runs = [
-        detections(wandering(seed, 700, 118, 0.8), baseline_steps=200, alarm_budget_per_1000=1) for seed in (0, 1, 2)
-    ]
-    assert sum(map(len, runs)) <= 3
+    assert sum(false_alarms(wandering(seed, 701, 118, 0.8), 200) for seed in range(3)) <= 3

@@ -1,14 +1,15 @@
-"""The parts of scan against textbook results and brute force."""
+"""The model, the filter and the step evidence under scan, against textbook results and brute force."""
 
 import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from gridsentry.monitors.scan.evidence import StepScan
-from gridsentry.monitors.scan.forecast import best_weights, error_covariances
-from gridsentry.monitors.scan.history import History
-from gridsentry.monitors.scan.model import fit_model
-from gridsentry.monitors.scan.tracker import UNKNOWN, Tracker
+from gridsentry.conditioning.profile import profile_of
+from gridsentry.normal.filter import AGES, FRESH_START, Filter
+from gridsentry.normal.forecast import DECAY, Spectra, best_weights, exponential_means
+from gridsentry.normal.history import History, joined
+from gridsentry.normal.model import fit_model
+from gridsentry.normal.steps import FACTOR_DISCOUNT, StepEvidence
 
 STEPS = 4096
 
@@ -21,14 +22,18 @@ def factor_rows(factors, channels=40, steps=STEPS, seed=0):
 
 
 def fitted(rows):
-    return fit_model(rows, np.full(rows.shape[1], 1e-6), np.zeros(rows.shape[1]), None)
+    return fit_model(rows, profile_of(rows, list(map(str, range(rows.shape[1])))), None)
+
+
+def follower(rows):
+    return Filter(fitted(rows), exponential_means(rows))
 
 
 @pytest.mark.parametrize("wander", [0.01, 1, 100])
 def test_forecasts_reach_the_kalman_filter_of_a_wandering_level(wander):
     random = np.random.default_rng(1)
     series = np.cumsum(random.normal(0, wander**0.5, (STEPS, 20)), axis=0) + random.normal(size=(STEPS, 20))
-    _, variance = best_weights(error_covariances(np.diff(series, axis=0)), STEPS)
+    _, variance = best_weights(Spectra(np.diff(series, axis=0)).error_covariances(), STEPS)
     assert variance.mean() == pytest.approx(1 + (wander + np.sqrt(wander**2 + 4 * wander)) / 2, rel=0.03)
 
 
@@ -41,53 +46,97 @@ def test_factors_are_counted_and_noise_is_measured(factors, channels, steps):
     assert np.abs(model.noise / noise - 1).mean() < 0.05
 
 
+def test_the_filter_gives_the_innovations_of_a_literal_kalman_filter():
+    random = np.random.default_rng(2)
+    rows = np.cumsum(random.normal(0, 0.3, (STEPS, 1)), axis=0) + random.normal(size=(STEPS, 1))
+    level, variance, expected = 0.0, 1e6, []
+    for reading in rows[:, 0]:
+        variance += 0.3**2
+        expected.append((reading - level) / np.sqrt(variance + 1))
+        gain = variance / (variance + 1)
+        level, variance = level + gain * (reading - level), (1 - gain) * variance
+    ours = follower(rows[:-500])
+    # A lone channel is all factor.
+    innovations = [ours.advance(values)[-1] for values in rows[-500:]]
+    assert np.std(np.subtract(innovations, expected[-500:])) < 0.1
+
+
+def literal_innovations(model, past, rows):
+    """Each series less the weighted sum of its exponential means, in its deviations."""
+    means, innovations = model.split(exponential_means(past) - model.centre), []
+    for series in model.split(rows - model.centre):
+        innovations.append((series - (model.weights * means).sum(axis=0)) / model.deviation)
+        means = DECAY[:, None] * means + (1 - DECAY[:, None]) * series
+    return np.array(innovations)
+
+
+def test_the_evidence_is_the_likelihood_ratio_of_a_step_by_brute_force():
+    rows, _ = factor_rows(2, channels=8, steps=1100)
+    past, live = rows[:1000], rows[1000:]
+    ours = follower(past)
+    scan, model = StepEvidence(ours), ours.model
+    for values in live:
+        ours.advance(values)
+        scan.strongest()
+    seen = literal_innovations(model, past, live)
+    np.testing.assert_allclose([step.innovations for step in ours.steps], seen[-AGES:], atol=1e-9)
+    for age in range(AGES):
+        for factor, pattern in enumerate(model.factor_patterns.T, start=8):
+            step = np.outer(np.arange(len(live)) >= len(live) - 1 - age, pattern)
+            signature = literal_innovations(model, past, live + step) - seen
+            ratio = (signature * model.as_gaussian(seen)).sum() / np.linalg.norm(signature)
+            assert scan.evidence[age, factor] * scan.spread[age, 0] * FACTOR_DISCOUNT == pytest.approx(ratio)
+
+
 def test_evidence_is_standard_normal_on_unseen_noise_and_measures_a_step():
     rows, _ = factor_rows(0, steps=2 * STEPS)
-    model = fitted(rows[:STEPS])
-    tracker, scan, seen = Tracker(model, rows[:STEPS]), StepScan(model), []
-    rows[-10:, 3] += 100 * model.noise[3]
+    ours = follower(rows[:STEPS])
+    scan, seen = StepEvidence(ours), []
+    rows[-10:, 3] += 100 * ours.model.noise[3]
     for values in rows[STEPS:]:
-        scan.add(tracker.advance(values))
-        seen.append(scan.evidence[:, :40].copy())
+        ours.advance(values)
+        _, age, column = scan.strongest()
+        seen.append(scan.evidence[:, :40] * scan.spread)
     assert np.std(seen[20:-10], axis=(0, 2)) == pytest.approx(1, abs=0.06)
-    assert scan.likeliest_age(3) == 9
-    assert scan.size(9, 3)[0] == pytest.approx(100, rel=0.02)
+    assert (age, column) == (9, 3)
+    assert ours.model.join(ours.move_at(age)[0])[3] / ours.model.noise[3] == pytest.approx(100, rel=0.02)
 
 
 def test_errors_after_a_fresh_start_do_not_depend_on_the_jump():
     rows, _ = factor_rows(5, steps=1300)
-    model, errors = fitted(rows[:1000]), []
+    errors = []
     for jump in (0, 1e4 * np.arange(40)):
-        tracker = Tracker(model, rows[:1000])
+        ours = follower(rows[:1000])
         for values in rows[1000:1010] + jump:
-            tracker.advance(values)
-        assert tracker.rewind(10) == 10
-        tracker.expect_jump(UNKNOWN)
-        errors.append([tracker.repeat() for _ in range(10)] + [tracker.advance(row + jump) for row in rows[1010:]])
-        assert np.abs(tracker.take_jump() - jump).max() < 20
+            ours.advance(values)
+        ours.restart(9)
+        errors.append([step.innovations for step in ours.steps] + [ours.advance(row + jump) for row in rows[1010:]])
+        assert np.abs(ours.model.join(ours.jump.total) - jump).max() < 20
     np.testing.assert_allclose(*errors, atol=1e-6)
     assert np.std(np.array(errors[0])[1:20, :40]) == pytest.approx(1, abs=0.1)
 
 
 def test_a_second_jump_leaves_the_estimate_of_the_first_alone():
     rows, _ = factor_rows(5, steps=1031)
-    tracker = Tracker(fitted(rows[:1000]), rows[:1000])
-    tracker.expect_jump(UNKNOWN)
-    for values in rows[1000:1030]:
-        tracker.advance(values)
-    tracker.advance(rows[1030] + 1e6)
-    tracker.rewind(1)
-    assert np.abs(tracker.take_jump()).max() < 20
+    ours = follower(rows[:1000])
+    ours.advance(rows[1000], FRESH_START)
+    for values in rows[1001:1030]:
+        ours.advance(values)
+    first = ours.jump.total
+    ours.advance(rows[1030] + 1e6)
+    ours.restart(0)
+    assert np.array_equal(ours.steps[-1].jump.total, first)
+    assert np.abs(ours.model.join(ours.jump.total - first) - 1e6).max() < 20
 
 
-def test_history_wraps_shifts_and_bridges():
-    history = History(np.zeros((1, 1)))
+def test_history_wraps_leaves_out_and_joins():
+    history = History(1)
     steps = history.capacity + 100
-    for step in range(1, steps):
-        history.add(np.array([1e9 if steps - 50 <= step < steps - 40 else 5.0 * (step >= steps - 20)]))
+    for step in range(steps):
+        history.add(np.array([1e9 if steps - 50 <= step < steps - 40 else 5.0 * (step >= steps - 20)]), True, False)
         if step == steps - 41:
-            history.leave_out(steps - 50)
-    history.shift(steps - 20, np.array([5.0]))
-    rows, real_share = history.rows()
-    assert rows.shape == (history.capacity, 1) and (rows == 5).all()
-    assert real_share == 1 - 10 / history.capacity
+            history.leave_out(10)
+    history.mark_jump(19)
+    rows, times, seams = history.normal_rows()
+    assert times[seams].tolist() == [steps - 40, steps - 20]
+    assert rows.shape == (history.capacity - 10, 1) and (joined(rows, seams, None) == 5).all()

@@ -50,6 +50,14 @@ def test_each_kind_is_named_once_and_closed(plain):
     assert macro_f1(table) == pytest.approx((5 + 0 + 2 / 3) / 7)
 
 
+def test_sizes_are_those_of_the_events(plain):
+    sized = plain.truth["size"].notna()
+    assert sized.sum() == 9 and plain.detections["unit"][sized].tolist() == plain.truth["unit"][sized].tolist()
+    assert plain.detections["size"][sized].tolist() == pytest.approx(plain.truth["size"][sized].tolist(), rel=0.15)
+    assert plain.detections.query("diagnosis == 'line_trip'")["size"].isna().all()
+    assert set(plain.detections["outcome"]) == {"cleared"}
+
+
 def test_the_position_is_within_its_uncertainty(plain):
     fault = plain.detections.dropna(subset="position").squeeze()
     assert abs(fault["position"] - 0.3) < 3 * fault["position_sigma"] < 0.05
@@ -91,7 +99,9 @@ def test_ramps_oscillations_and_drifts_are_one_episode_each():
         event("load_oscillation", 190, 230, bus=12, amplitude_mw=3, period_steps=10),
         event("meter_drift", 250, 300, channel="line.3.p_from_mw", per_step=0.1),
     ]
-    assert_all_named(run(events, 320))
+    result = run(events, 320)
+    assert_all_named(result)
+    assert result.detections["size"].abs().tolist() == pytest.approx([10, 3, 5], rel=0.25)
 
 
 def test_events_during_permanent_ones():
@@ -108,6 +118,8 @@ def test_events_during_permanent_ones():
     # A new load becomes normal; what is broken stays in alarm.
     still_open = result.detections[result.detections["stop"].isna()]
     assert set(still_open["diagnosis"]) == {"line_trip", "line_fault", "generator_trip", "bad_data"}
+    outcome = result.detections.set_index("diagnosis")["outcome"]
+    assert (outcome["load_change"], outcome["stealth_attack"]) == ("new_normal", "cleared")
 
 
 def test_no_noise_at_all():

@@ -22,7 +22,9 @@ def test_gaps_outliers_and_unknown_noise_hide_nothing():
     readings.iloc[:170, 5] = np.nan
     readings.iloc[60, 40] = 1e6
     readings.loc[200:220, "line.1.p_to_mw"] += 3
-    assert found(replay(readings, noise=None)) == [(200, "bad_data", "line.1.p_to_mw")]
+    silence, bias = found(replay(readings, noise=None))
+    assert 130 < silence[0] < 145 and silence[1:] == ("bad_data", None)
+    assert bias == (200, "bad_data", "line.1.p_to_mw")
 
 
 def test_meters_lost_together_are_one_finding_and_the_estimate_goes_on():
@@ -30,7 +32,7 @@ def test_meters_lost_together_are_one_finding_and_the_estimate_goes_on():
     lost = [name for name in readings if name.startswith(("line.", "bus.13."))]
     readings.loc[150:200, lost] = np.nan
     result = replay(readings)
-    assert found(result) == [(152, "bad_data", "|".join(lost))]
+    assert found(result) == [(152, "bad_data", "+".join(lost))]
     assert result.detections["stop"][0] == 201 and result.tables["wls.state"].notna().all(axis=None)
 
 

@@ -1,0 +1,34 @@
+"""Which known cause a move of the readings belongs to, if any."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gridsentry.base.arrays import Floats
+from gridsentry.normal.moves import Allowance, Move
+
+# A new change may be this many times the largest part of the move, which is as good as anything.
+_ANYTHING = 100
+
+
+class Attribution(NamedTuple):
+    """The strongest evidence that no cause explains; and each cause's share of the move, with its deviations."""
+
+    left: float
+    shares: list[Floats]
+    deviations: list[float]
+
+
+def attribute(move: Move, causes: Sequence[Allowance], level: float) -> Attribution:
+    """Where evidence above `level` is left, the shares leave room for a new cause."""
+    if not causes:
+        return Attribution(move.strongest, [], [])
+    left, shares = move.explained_by(causes)
+    if left.max() > level:
+        largest = np.abs(move.size / move.model.noise).max() * move.model.noise
+        # Where a known cause may have moved a channel this far by itself, the move stays with it.
+        strange = (left[: len(move.size)] > level) & (move.size**2 > sum(cause.variances for cause in causes))
+        new = Allowance((), strange * (_ANYTHING * largest) ** 2)
+        shares = move.explained_by([*causes, new])[1][:-1]
+    return Attribution(float(left.max()), shares, [move.deviations_of(share) for share in shares])

@@ -1,0 +1,58 @@
+"""How much of a change the readings hold, and how far that measure wanders when there is none."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gridsentry.base.arrays import Floats
+from gridsentry.normal.cycle import Cycle
+from gridsentry.normal.forecaster import Forecaster
+from gridsentry.normal.moves import VARIATION
+
+# The channels are weighted by how they wander over this many steps.
+WEIGHTING_STEPS = 64
+# A change's level is a running mean of about this many steps.
+MEAN_STEPS = 16
+_LAGS = 4 ** np.arange(6)
+
+
+class Gauge:
+    """The least-squares amount of a `direction`, beside `others` that are known only roughly.
+
+    Its wander is measured on the history, so it holds whatever the model has missed.
+    """
+
+    def __init__(self, forecaster: Forecaster, cycle: Cycle, direction: Floats, others: Sequence[Floats]) -> None:
+        model, others = forecaster.model, [2 * VARIATION * other for other in others]
+        covariance = model.covariance(model.wander_over(WEIGHTING_STEPS))
+        nuisances = [*others, *forecaster.familiar.directions]
+        weights = (covariance.inflated(directions=nuisances) if nuisances else covariance).solve(direction)
+        self.weights = weights = weights / (weights @ direction)
+        one_step = model.innovation_covariance
+        self.noise = float(weights**2 @ one_step.variances + np.sum((weights @ one_step.directions) ** 2))
+        self._floor = sum(float(weights @ other) ** 2 for other in others)
+        course = cycle.deviations @ weights
+        sums = np.cumsum(course)
+        means = (sums[MEAN_STEPS:] - sums[:-MEAN_STEPS]) / MEAN_STEPS
+        # From a forecast, the first step is missed by an innovation and not by a whole move.
+        self._wander = single = _variogram(course) + 1e-300
+        self._single = self.noise + single - single[0]
+        self._mean = np.maximum(_variogram(means), self.noise / MEAN_STEPS) if len(means) > MEAN_STEPS else self._single
+
+    def amount(self, level: Floats, before: Floats, age: int) -> float:
+        """How far a level lies from the one `before`, which by now may have gone back towards the usual one."""
+        now, then = float(self.weights @ level), float(self.weights @ before)
+        later = then * max(1 - np.interp(age, _LAGS, self._wander) / self._wander[-1], 0)
+        return now - min(max(now, min(then, later)), max(then, later))
+
+    def variances(self, age: int) -> tuple[float, float]:
+        """Of one reading's amount, and of a running mean's, so many steps after the level was known."""
+        single, mean = np.interp(age, _LAGS, self._single), np.interp(max(age, MEAN_STEPS), _LAGS, self._mean)
+        return float(single) + self._floor, float(mean) + self._floor
+
+
+def _variogram(course: Floats) -> Floats:
+    """At each lag, and never falling. A lag that the course is too short for gets the longest that it shows."""
+    lags = np.minimum(_LAGS, max(len(course) // 2, 1))
+    moves = [course[lag:] - course[:-lag] for lag in lags]
+    return np.maximum.accumulate([move @ move / max(len(move), 1) for move in moves])

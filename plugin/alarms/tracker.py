@@ -1,0 +1,305 @@
+"""The changes in force: which of them a move belongs to, and when each has ended."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gridsentry.alarms.alarm import CALM_STEPS, Alarm
+from gridsentry.alarms.attribution import Attribution, attribute
+from gridsentry.alarms.calibration import Calibration, FixedLevel, is_near
+from gridsentry.alarms.change import END_STEPS, RESTING_STEPS, Change, StepChange
+from gridsentry.alarms.direction import place_of, slow_place
+from gridsentry.alarms.gauge import Gauge
+from gridsentry.base.arrays import Floats
+from gridsentry.channels import unit_of
+from gridsentry.normal.cycle import Cycle
+from gridsentry.normal.filter import AGES
+from gridsentry.normal.forecaster import WILD, Forecaster
+from gridsentry.normal.moves import Move
+from gridsentry.protocol import CLEARED, NEW_NORMAL, Context, Episode, Monitor
+
+# Evidence is marginal from this share of the level that noise seldom passes. A cause must take as much away.
+MARGINAL = 0.8
+# A new change's direction is estimated again at these ages, and later whenever it has grown this many times.
+REVIEW_AGES, GROWTH = (1, 2, 4, 8), 1.5
+# An echo of a jump in a monitor's own memory lasts for no more than this many steps, and this many of those memories.
+ECHO_STEPS, ECHO_MEMORIES = 100, 4
+MAX_CHANGES = 8
+
+
+class Tracker(Alarm):
+    """The monitor says that a step is strange, and the forecaster's innovations say what moved.
+
+    A change that began with a step is followed by its gauge. One that began slowly has no level to come back to,
+    and lasts until the score is calm. The tracker `cleans` the readings of a monitor that cannot be told of jumps.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        monitor: Monitor,
+        rule: Calibration | FixedLevel,
+        episodes: list[Episode],
+        forecaster: Forecaster,
+        context: Context,
+    ) -> None:
+        super().__init__(name, monitor, rule, episodes)
+        self._forecaster, self._meters, self._hold_steps = forecaster, context.meters, context.hold_steps
+        self._is_told = hasattr(monitor, "jumped") or getattr(monitor, "forecaster", None) is forecaster
+        # A level from theory is about the readings as they are, so they are left so.
+        self.cleans = not (self._is_told or isinstance(rule, FixedLevel))
+        self._changes: list[Change] = []
+        # Changes that became normal but may still end, with the time until which they are looked for.
+        self._dormant: dict[Change, float] = {}
+        self._sized: set[Episode] = set()
+        self._steps: deque[int] = deque(maxlen=AGES)
+        self._echo_steps = 0
+
+    def judge(self, step: int, score: float, threshold: float) -> Sequence[Episode]:
+        forecaster, high = self._forecaster, score > threshold
+        self._steps.append(step)
+        if forecaster.excused:
+            self._below = 0
+        # Soon after a high score or a known jump, a high score may be an echo. That of step evidence never is.
+        fresh = self._below >= CALM_STEPS
+        self._count(score, threshold)
+        self._echo_steps, self.quiet = 0 if fresh else self._echo_steps + 1, True
+        if not (high or self._changes or (forecaster.sudden and self._dormant)):
+            self._calibrate(score)
+            return ()
+        for episode in self.open:
+            episode.age += 1
+        count, self._verdict = len(self.episodes), (step, score, threshold)
+        mover = self._sort_out(fresh) if high or forecaster.sudden or self._changes else None
+        if high and (mover := mover or self._likeliest()):
+            self._credit(mover)
+        elif not high and not self._changes:
+            self._calibrate(score)
+        self.quiet = not high and (forecaster.is_scored or len(self._step_changes()) == len(self._changes))
+        for change in list(self._changes):
+            self._follow(change, change is mover)
+        forecaster.changes = sum((change.offset for change in self._step_changes()), np.zeros(len(self._meters)))
+        forecaster.learning = not any(change.strong for change in self._changes)
+        return self.episodes[count:]
+
+    def _calibrate(self, score: float) -> None:
+        """Only on step evidence, where a score has that in it: slow evidence would take the threshold along."""
+        self.rule.add(self._forecaster.steps.strongest()[0] if self._forecaster.is_scored else score)
+
+    def _step_changes(self) -> list[StepChange]:
+        return [change for change in self._changes if isinstance(change, StepChange)]
+
+    def _likeliest(self) -> Change | None:
+        """The change behind a high score that shows no new move."""
+        return min(self._changes, key=lambda change: (isinstance(change, StepChange), change.rested), default=None)
+
+    def _credit(self, change: Change) -> None:
+        (_, score, threshold), episode, slow = self._verdict, change.episode, not isinstance(change, StepChange)
+        episode.peak_score = max(episode.peak_score, score)
+        if not change.strong and (slow or self._forecaster.is_scored):
+            change.strong = not is_near(score, self.rule.levels.centre, threshold)
+            self._forecaster.history.leave_out(
+                change.strong * (episode.age + (2 * AGES if slow else episode.lead_steps + 1))
+            )
+
+    def _sort_out(self, fresh: bool) -> Change | None:
+        """Give the latest move to a known cause or to a new change, and return the change that moved."""
+        forecaster, (_, score, threshold) = self._forecaster, self._verdict
+        high, level = score > threshold, threshold if forecaster.is_scored else forecaster.level
+        marginal, fresh = fresh and high, fresh or forecaster.is_scored
+        if forecaster.steps.strongest()[0] > (MARGINAL * level if marginal else level):
+            return self._explain_move(level, may_open_above=math.inf if not high else 0 if fresh else level)
+        outlasts_echo = self._echo_steps > ECHO_STEPS + ECHO_MEMORIES * self.rule.levels.memory_steps
+        if high and not self._changes and (fresh or (outlasts_echo and not isinstance(self.rule, FixedLevel))):
+            place, unrest = slow_place(forecaster)
+            self.rule.withdraw(2 * AGES)
+            self._add(change := Change(self._open(*self._verdict), forecaster, place))
+            change.note_move(unrest)
+            return change
+        return None
+
+    def _explain_move(self, level: float, may_open_above: float) -> Change | None:
+        forecaster, age = self._forecaster, self._forecaster.steps.likeliest_age()
+        move = forecaster.move(age)
+        explained, large = min(level, MARGINAL * move.strongest), move.strongest > WILD * level
+        if self._wakes_dormant(move, age, explained):
+            return None
+        for over in [one for one in self._step_changes() if large and one.back_steps - age >= END_STEPS]:
+            # Only its tail was awaited.
+            self._remove(over, CLEARED)
+        # None stands for normal operation.
+        owners: list[Change | None] = [*self._changes, *[None][: len(forecaster.familiar.directions)]]
+        causes = [change.allowance(move, large) if change else forecaster.familiar_for(move) for change in owners]
+        found = attribute(move, causes, explained)
+        if found.left > explained and not found.left > may_open_above:
+            return None
+        owner = self._begin(move, age, found) if found.left > explained else owners[int(np.argmax(found.deviations))]
+        forecaster.restart(age, owner)
+        for change, share, deviations in zip(owners, found.shares, found.deviations, strict=True):
+            if change is owner or deviations > level:
+                self._move(change, owner, share, move, age, deviations > WILD * level)
+        if owner is None:
+            forecaster.history.mark_jump(age)
+        elif owner.strong:
+            forecaster.history.leave_out(age + 1)
+        return owner
+
+    def _begin(self, move: Move, age: int, found: Attribution) -> Change:
+        forecaster = self._forecaster
+        if found.shares:
+            own = move.series - move.model.split(np.sum(found.shares, axis=0))
+            move = Move(move.model, own, move.variances, missing=forecaster.missing)
+        before = forecaster.filter.forecast(age) - self._usual(forecaster.cycle, age) - forecaster.changes
+        self.rule.withdraw(0 if self._changes else age)
+        strong = move.strongest > WILD * forecaster.level
+        change = StepChange(self._open(*self._verdict), forecaster, place_of(forecaster, move), strong, before, age)
+        change.note_move(change.direction, move.unseen)
+        self._add(change)
+        return change
+
+    def _move(
+        self, change: Change | None, owner: Change | None, share: Floats, move: Move, age: int, large: bool
+    ) -> None:
+        """The `owner` got the whole jump, and passes on each other change's share."""
+        if change is not owner and owner:
+            owner.shift(-share)
+        if change is not owner and change:
+            change.shift(share)
+        if change:
+            change.note_move(share, move.unseen)
+            change.strong |= large
+        if isinstance(change, StepChange):
+            change.note_return(self._level_of(change), self._steps[-1 - age], age, large and not age)
+
+    def _wakes_dormant(self, move: Move, age: int, level: float) -> bool:
+        """Whether the move undoes a change that had become normal."""
+        forecaster = self._forecaster
+        self._dormant = {change: until for change, until in self._dormant.items() if forecaster.history.now < until}
+        for change in reversed(self._dormant):
+            undone = abs(change.jumped + change.amount_in(move.size)) < abs(change.jumped) / 2
+            if undone and move.left_by_return(change.jumped * change.direction) < level:
+                forecaster.restart(age, None)
+                if self._dormant.pop(change) == math.inf:
+                    forecaster.make_normal(-change.offset)
+                else:
+                    for other in self._step_changes():
+                        other.rebase(-change.offset)
+                    if change.episode.outcome == NEW_NORMAL or change.strong:
+                        change.episode.stop, change.episode.outcome = self._steps[-1 - age], CLEARED
+                if change.strong:
+                    forecaster.history.mark_jump(age)
+                self._below = 0
+                return True
+        return False
+
+    def _usual(self, cycle: Cycle, age: int = 0) -> Floats:
+        return self._forecaster.offset + cycle.at(self._forecaster.history.now - age)
+
+    def _level_of(self, change: StepChange) -> Floats:
+        """The readings less their usual course, and less the other changes."""
+        others = sum(other.offset for other in self._step_changes() if other is not change)
+        return self._forecaster.values - self._usual(change.cycle) - others
+
+    def _follow(self, change: Change, moved: bool) -> None:
+        (step, score, threshold), episode = self._verdict, change.episode
+        if isinstance(change, StepChange):
+            self._review(change)
+            outcome = change.follow(self._level_of(change), step)
+            # A high score holds the alarm, unless it may be an echo in the monitor's memory.
+            if self._below < 2 and not self.cleans and change is self._likeliest():
+                outcome = None
+        else:
+            change.rested = 0 if score > threshold else change.rested + 1
+            change.note_back(step, not score > threshold)
+            if episode.age % AGES == AGES - 1 and (place := slow_place(self._forecaster)[0]).evidence > change.evidence:
+                change.aim(self._forecaster, place)
+                change.amount = change.mean = 1.0
+            outcome = CLEARED if self.calm else None
+        self._describe(change, moved)
+        crowded = len(self._changes) > MAX_CHANGES and change is self._changes[0]
+        if episode.age >= self._hold_steps or crowded:
+            self._accept(change, crowded)
+        elif outcome and episode.age:
+            self._end(change, outcome)
+
+    def _review(self, change: StepChange) -> None:
+        forecaster, model, age = self._forecaster, self._forecaster.model, change.episode.age
+        young = age in REVIEW_AGES and change.moves == 1 and not change.strong
+        if young or (
+            change.rested == 0 and age and abs(change.jumped) > (1 / GROWTH if age in REVIEW_AGES[:2] else GROWTH)
+        ):
+            variances = model.deviation**2 * (forecaster.filter.jump.variance if young else 1)
+            place = place_of(forecaster, Move(model, model.split(change.offset), variances))
+            if place.evidence > change.evidence * (1 if young else 1 / GROWTH):
+                change.aim(forecaster, place)
+        if change.gauge is None:
+            others = [other.offset for other in self._changes if other is not change]
+            change.gauge = Gauge(forecaster, change.cycle, change.direction, [*others, *forecaster.operated])
+
+    def _describe(self, change: Change, moved: bool) -> None:
+        episode = change.episode
+        episode.threshold = self._verdict[2]
+        found = self._explain(episode) if self._explain else None
+        # A monitor that no longer sees the change, or sees another, has nothing new to say of it.
+        sees_it = moved or self._is_told or (not self.cleans and len(self.open) == 1)
+        if found and (sees_it or episode.element is None):
+            episode.finding = found
+            self._sized.discard(episode)
+        if episode.finding.size is None or (episode in self._sized and episode.finding.size != change.size):
+            unit = unit_of(self._meters[episode.suspects[0]]) or None
+            episode.finding = replace(episode.finding, size=change.size, unit=unit)
+            self._sized.add(episode)
+
+    def _end(self, change: Change, outcome: str) -> None:
+        forecaster = self._forecaster
+        if isinstance(change, StepChange):
+            if outcome == CLEARED and 0 < change.back_steps <= min(forecaster.filter.ages, change.rested - 1):
+                # Its end was too small to be noticed as a move, and may yet add up to one.
+                forecaster.restart(change.back_steps - 1, change)
+            if abs(change.jumped) > 1 / 2:
+                self._let_rest(change, forecaster.history.now + self._hold_steps)
+            for other in self._step_changes() if outcome == NEW_NORMAL else ():
+                other.rebase(change.offset)
+        self._remove(change, outcome)
+
+    def _accept(self, change: Change, crowded: bool) -> None:
+        """A change that has lasted this long is the new normal."""
+        if isinstance(change, StepChange) and (change.rested >= RESTING_STEPS or crowded):
+            change.shift((change.mean - change.jumped) * change.direction)
+            self._forecaster.accept(change.offset)
+            self._let_rest(change, math.inf)
+        elif not crowded:
+            self._forecaster.start_again(change.episode.age)
+            self._forecaster.accept(0)
+            self.stale = change.episode.age * self.cleans
+        self._remove(change, NEW_NORMAL)
+
+    def _let_rest(self, change: Change, until: float) -> None:
+        self._dormant[change] = until
+        if len(self._dormant) > MAX_CHANGES:
+            del self._dormant[next(iter(self._dormant))]
+
+    def _add(self, change: Change) -> None:
+        change.episode.absorbed = True
+        self._changes.append(change)
+        self._forget_gauges()
+
+    def _remove(self, change: Change, outcome: str) -> None:
+        step, episode = self._verdict[0], change.episode
+        stop = change.back_since if outcome == CLEARED and change.back_since is not None else step
+        self._close(episode, step, stop, outcome)
+        if not change.strong and (isinstance(change, StepChange) or not self._forecaster.is_scored):
+            self.rule.add_from_episode(episode.peak_score, change.confirmed)
+        self._forecaster.disown(change)
+        self._changes.remove(change)
+        self._sized.discard(episode)
+        self._echo_steps = 0
+        self._forget_gauges()
+
+    def _forget_gauges(self) -> None:
+        """Each one weighs the channels with the other changes in mind."""
+        for change in self._step_changes():
+            change.gauge = None

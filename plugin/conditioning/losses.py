@@ -1,0 +1,165 @@
+"""Channels and feeds that fall silent or freeze, told from the short gaps and repeats that any stream has."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gridsentry.base.arrays import Flags, Floats, Integers
+from gridsentry.conditioning.gaps import moves_of, spans
+
+# The share of the budget of false alarms that each of the two tests may use.
+BUDGET_SHARE = 0.05
+# Before any run is seen, one goes on with this chance, as if so many had been.
+PRIOR_CHANCE, PRIOR_RUNS = 0.1, 10
+# Real runs have longer tails than that law. A run must also be this many times the second longest so far.
+LONGER = 2.5
+# A channel that repeats less often than this never does so by chance, and a repeat is no reading.
+REPEATING_SHARE = 0.02
+# The shortest loss. That is enough until the whole feed has shown this many runs that came by chance.
+LEAST_STEPS, FEW_RUNS = 3, 3
+# How often runs start just now is a mean over this many steps that have any.
+RECENT_STEPS = 48
+# A loss is part of what happened up to this many steps from its first, as when a trip cuts off a bus.
+SAME_EVENT_STEPS = 2
+
+
+@dataclass(eq=False)
+class Loss:
+    """These `columns` have brought nothing new for `steps` steps. It is `over` when most of them are back."""
+
+    columns: Integers
+    steps: int
+    over: bool = False
+
+
+class Runs:
+    """How long each column has been in a state, and how long such a run can be by chance."""
+
+    def __init__(self, inside: Flags, outside: Flags, chance: float) -> None:
+        """The flags have a row per step of the baseline. Each column's longest run there may have been a fault."""
+        steps, columns = inside.shape
+        self._longest, counts, totals = np.zeros((2, columns)), np.zeros(columns), np.zeros(columns)
+        self.lengths = np.zeros(columns, int)
+        for column in np.flatnonzero(inside.any(axis=0)):
+            lengths = np.diff(spans(inside[:, column])).ravel()
+            self.lengths[column] = lengths[-1] * inside[-1, column]
+            lengths.sort()
+            self._longest[-len(lengths) :, column] = lengths[-2:]
+            counts[column], totals[column] = len(lengths) - 1, lengths[:-1].sum()
+        going_on = (totals - counts + PRIOR_CHANCE * PRIOR_RUNS) / (totals + PRIOR_RUNS)
+        self._chance, self._starts = chance / columns, np.zeros(columns)
+        self._by_chance = self._length_for((counts + PRIOR_CHANCE) / steps, going_on)
+        # A column that was hardly ever seen outside the state may stay in it.
+        self._by_chance[outside.sum(axis=0) < LEAST_STEPS + REPEATING_SHARE * steps] = np.inf
+        self.limits = np.maximum(self._by_chance, LONGER * self._longest[0])
+        self.running, self._seen = bool(self.lengths.any()), int(counts.sum() + (self._longest[1] > 0).sum())
+
+    @property
+    def too_long(self) -> Flags:
+        if self._seen < FEW_RUNS:
+            return (self.lengths >= LEAST_STEPS) & (self.limits < np.inf)
+        long = self.lengths >= self.limits
+        if long.any():
+            # Runs may have begun to come far more often than in the baseline.
+            starts = np.maximum(self._starts[long], self._starts.mean()) + 1e-9
+            long[long] = self.lengths[long] >= self._length_for(starts, np.minimum(2 * starts, 0.9))
+        return long
+
+    def update(self, inside: Flags, paused: Flags | bool = False) -> None:
+        """A run neither grows nor ends where it is `paused`."""
+        ended = self.lengths * ~(inside | paused)
+        if self._seen < FEW_RUNS:
+            self._seen += int(np.count_nonzero(ended[ended < LEAST_STEPS]))
+        if (ended > self._longest[0]).any():
+            # A run far beyond the others was a fault, and teaches nothing.
+            ended[ended > LONGER * np.maximum(self.limits, self._longest[1])] = 0
+            self._longest = np.sort([*self._longest, ended], axis=0)[1:]
+            self.limits = np.maximum(self._by_chance, LONGER * self._longest[0])
+        self._starts += ((inside & (self.lengths == 0)) - self._starts) / RECENT_STEPS
+        self.lengths = (self.lengths + inside) * (inside | paused)
+        self.running = bool(self.lengths.any())
+
+    def _length_for(self, starts: Floats, going_on: Floats) -> Floats:
+        """The length that runs seldom reach, if they start at this rate and go on with this chance."""
+        # A meter under a deadband rests far longer in a calm hour than in the average one.
+        return np.maximum(1 + np.log(self._chance / starts) / np.log(1 - (1 - going_on) ** 2), LEAST_STEPS)
+
+
+class Losses:
+    """The last column of each test stands for the whole feed, which can be told sooner than any one channel."""
+
+    def __init__(self, baseline: Floats, budget_per_1000: float) -> None:
+        chance = BUDGET_SHARE * budget_per_1000 / 1000
+        empty, repeated = np.isnan(baseline), moves_of(np.vstack([baseline[1], baseline])) == 0
+        self._rest = _resting_values(baseline, repeated)
+        frozen, moved = repeated & (baseline != 0) & (baseline != self._rest), ~repeated & ~empty
+        self._empty = Runs(_with_feed(empty, empty), _with_feed(~empty, True), chance)
+        self._frozen = Runs(_with_feed(frozen, ~moved), _with_feed(moved, True), chance)
+        # Flags for the baseline's readings that were frozen.
+        self.stale = np.zeros(baseline.shape, bool)
+        for column in np.flatnonzero(frozen.sum(axis=0) >= self._frozen.limits[:-1]):
+            for start, stop in spans(frozen[:, column]):
+                self.stale[start:stop, column] = stop - start >= self._frozen.limits[column]
+        self._never_repeats = (frozen & ~self.stale).sum(axis=0) + 1 < REPEATING_SHARE * moved.sum(axis=0)
+        self._last = baseline[-1].copy()
+        self._lost = self._too_long()
+        self._open: list[Loss] = []
+        self.new: list[Loss] = []
+
+    def next(self, values: Floats, complete: bool) -> Floats:
+        """The readings, with NaN for the frozen ones. `new` then holds the losses that this step shows."""
+        repeated = values == self._last
+        if complete and not (self._empty.running or self._frozen.running or np.count_nonzero(repeated)):
+            self._last = values
+            return values
+        empty = np.isnan(values)
+        self._last = np.where(empty, self._last, values)
+        frozen = repeated & (values != 0) & (values != self._rest)
+        silent = _with_feed(empty, empty)
+        self._empty.update(silent)
+        self._frozen.update(_with_feed(frozen, repeated | empty), paused=silent)
+        self._follow(self._too_long())
+        stale = frozen & (self._never_repeats | self._lost[:-1] | self._lost[-1])
+        return np.where(stale, np.nan, values) if stale.any() else values
+
+    def _too_long(self) -> Flags:
+        return self._empty.too_long | self._frozen.too_long
+
+    def _follow(self, lost: Flags) -> None:
+        self.new = []
+        if not self._open and not lost.any():
+            self._lost = lost
+            return
+        lengths = np.maximum(self._empty.lengths, self._frozen.lengths)
+        fresh, self._lost = lost & ~self._lost, lost
+        for loss in self._open:
+            loss.steps += 1
+            whole = len(loss.columns) == len(lost) - 1 and loss.steps <= lengths[-1] + 1
+            loss.over = not whole and bool(
+                2 * np.count_nonzero(lengths[loss.columns] >= loss.steps - 1) <= len(loss.columns)
+            )
+            # Channels that stopped together are one loss, though each takes its own time to show it.
+            if not loss.over:
+                fresh &= np.abs(lengths - loss.steps) > 1
+                fresh[loss.columns] = False
+        self._open = [loss for loss in self._open if not loss.over]
+        if fresh.any():
+            steps = int(lengths[-1] if fresh[-1] else lengths[fresh].min())
+            feed = lengths[-1] >= steps - 1
+            self.new = [Loss(np.arange(len(lost) - 1) if feed else np.flatnonzero(fresh), steps)]
+            self._open += self.new
+
+
+def _with_feed(flags: Flags, idle: Flags | bool) -> Flags:
+    """Add the whole feed: it is in the state if some channel is, and all the others are `idle`."""
+    return np.concatenate(
+        [flags, flags.any(axis=-1, keepdims=True) & np.all(idle | flags, axis=-1, keepdims=True)], axis=-1
+    )
+
+
+def _resting_values(baseline: Floats, repeated: Flags) -> Floats:
+    """Any meter may rest at zero. One may also rest at an end of its range, as an inverter does at its limit."""
+    ends = np.array([np.fmin.reduce(baseline), np.fmax.reduce(baseline)])
+    rests = np.array([(repeated & (baseline == end)).sum(axis=0) for end in ends])
+    mostly = 2 * rests.max(axis=0) > np.maximum(repeated.sum(axis=0), 2 * LEAST_STEPS)
+    return np.where(mostly, np.choose(rests.argmax(axis=0), ends), 0)

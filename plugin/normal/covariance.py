@@ -1,0 +1,51 @@
+"""A covariance of the channels that is a diagonal plus a few directions, so that its cost grows with the channels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gridsentry.base.arrays import Flags, Floats
+
+# Keeps a direction that only missing channels show at zero, and a channel that is a direction of its own in play.
+_RIDGE = 1e-12
+
+
+class Covariance:
+    """diag(`variances`) + D Dᵀ, where D has the `directions` as its columns."""
+
+    def __init__(self, variances: Floats, directions: Floats) -> None:
+        self.variances, self.directions = variances, directions
+        self._scale = variances**-0.5
+        # In units of the diagonal, the inverse is I - Q Qᵀ. A QR factor stays exact for directions of any length.
+        stacked = np.vstack([directions * self._scale[:, None], np.eye(directions.shape[1])])
+        self._basis = np.linalg.qr(stacked)[0][: len(variances)]
+
+    def inflated(self, variances: Floats | float = 0.0, directions: Sequence[Floats] = ()) -> "Covariance":
+        return Covariance(self.variances + variances, np.column_stack([self.directions, *directions]))
+
+    def solve(self, move: Floats) -> Floats:
+        """Σ⁻¹ times the move."""
+        scaled = move * self._scale
+        return (scaled - self._basis @ (scaled @ self._basis)) * self._scale
+
+    def channel_evidence(self, move: Floats) -> Floats:
+        """For each channel, in deviations: that it moved by itself, beyond what the others' moves make likely."""
+        precision = np.maximum(1 - np.einsum("ck,ck->c", self._basis, self._basis), _RIDGE)
+        return self.solve(move) / (self._scale * np.sqrt(precision))
+
+    def evidence(self, move: Floats, patterns: Floats) -> Floats:
+        """For each column of `patterns`, in deviations: that the readings moved in that way."""
+        scaled = patterns * self._scale[:, None]
+        squares, shared = np.einsum("ck,ck->k", scaled, scaled), self._basis.T @ scaled
+        precision = np.maximum(squares - np.einsum("jk,jk->k", shared, shared), _RIDGE * squares + 1e-300)
+        return self.solve(move) @ patterns / np.sqrt(precision)
+
+    def fill(self, move: Floats, missing: Flags) -> Floats:
+        """The likeliest moves of the `missing` channels, given those of the others."""
+        absent = self._basis[missing]
+        seen = (1 + _RIDGE) * np.eye(absent.shape[1]) - absent.T @ absent
+        return (
+            absent
+            @ np.linalg.solve(seen, np.where(missing, 0, move * self._scale) @ self._basis)
+            / self._scale[missing]
+        )

@@ -1,0 +1,65 @@
+"""The usual course of the readings: their mean at each time of a daily or weekly cycle, if they show one."""
+
+import numpy as np
+from scipy.fft import irfft, next_fast_len, rfft
+
+from gridsentry.base.arrays import Floats, Integers
+
+# A period is sought among this many channels, and must have been seen this often.
+SAMPLED_CHANNELS, LEAST_CYCLES = 16, 3
+# A channel follows the cycle if that forecasts it with less than this share of its variance.
+CYCLE_SHARE = 0.5
+# A multiple of a period, such as the week, is taken where it leaves less than this share of what the period does.
+LONGER_SHARE = 0.7
+
+
+class Cycle:
+    """It writes in the rows: `deviations` holds each of them less what the other cycles say of its time."""
+
+    def __init__(self, rows: Floats, times: Integers) -> None:
+        mean, self.times = rows.mean(axis=0), times
+        self.period, self._course, self.deviations = 1, mean[None], np.subtract(rows, mean, out=rows)
+        if (period := _period(self.deviations[:, :: 1 + rows.shape[1] // SAMPLED_CHANNELS], times)) == 1:
+            return
+        phases = times % period
+        counts, sums = np.bincount(phases, minlength=period)[:, None], np.zeros((period, rows.shape[1]))
+        for cycle in np.split(np.arange(len(times)), np.flatnonzero(np.diff(times // period)) + 1):
+            sums[phases[cycle]] += self.deviations[cycle]
+        left = self.deviations - (sums / np.maximum(counts, 1))[phases]
+        left *= (counts / np.maximum(counts - 1, 1))[phases]
+        left[counts[phases, 0] == 1] = self.deviations[counts[phases, 0] == 1]
+        follows = np.einsum("tc,tc->c", left, left) < CYCLE_SHARE * np.einsum(
+            "tc,tc->c", self.deviations, self.deviations
+        )
+        if follows.any():
+            self.period, self._course = period, mean + follows * sums / np.maximum(counts, 1)
+            left[:, ~follows] = self.deviations[:, ~follows]
+            self.deviations = left
+
+    def at(self, times: Integers | int) -> Floats:
+        return self._course[times % self.period]
+
+
+def _period(deviations: Floats, times: Integers) -> int:
+    """The lag at which the channels are most like themselves again, after having been least so."""
+    span = times[-1] - times[0] + 1
+    lags, length = span // LEAST_CYCLES + 1, next_fast_len(span + span // LEAST_CYCLES + 1, real=True)
+    scaled = deviations / np.where(np.ptp(deviations, axis=0) > 0, deviations.std(axis=0) + 1e-300, np.inf)
+    series = np.zeros((span, deviations.shape[1] + 2), np.float32)
+    series[times - times[0]] = np.column_stack([scaled, (scaled**2).sum(axis=1), np.ones(len(times))])
+    spectra = rfft(series, length, axis=0)
+    squares, read = spectra[:, -2], spectra[:, -1]
+    differences = irfft((squares * read.conj()).real - (np.abs(spectra[:, :-2]) ** 2).sum(axis=1), length)[:lags]
+    pairs = irfft(np.abs(read) ** 2, length)[:lags]
+    variogram = np.where(pairs > len(times) / 4, np.maximum(differences, 0) / np.maximum(pairs, 1), np.nan)
+    # Only a lag after the variogram has fallen by a good part from its top can be a period.
+    dips = np.flatnonzero(variogram < (1 + CYCLE_SHARE) / 2 * np.fmax.accumulate(variogram))
+    if not len(dips):
+        return 1
+    good = dips[variogram[dips] * LONGER_SHARE <= variogram[dips].min() + 1e-4]
+    first = good[good < 1.25 * good[0]]
+    period = int(first[variogram[first].argmin()])
+    # Its last multiple in sight gives it more exactly.
+    multiple = (lags - 1) * 9 // 10 // period
+    near = good[np.abs(good - multiple * period) < period / 4]
+    return max(round(near[variogram[near].argmin()] / multiple), 1) if multiple and len(near) else period

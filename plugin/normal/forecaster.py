@@ -1,0 +1,295 @@
+"""From samples to innovations: the model, its filter and its history, through gaps, operations and known jumps."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+from numpy.linalg import norm
+from scipy.linalg.blas import idamax
+from scipy.special import ndtri
+
+from gridsentry.base.arrays import Flags, Floats, Integers
+from gridsentry.base.seeds import random_stream
+from gridsentry.conditioning.profile import profile_of
+from gridsentry.conditioning.statuses import Statuses
+from gridsentry.normal.baseline import FirstFit
+from gridsentry.normal.cycle import Cycle
+from gridsentry.normal.filter import AGES, FRESH_START, SETTLING_STEPS, Filter, Inflation
+from gridsentry.normal.forecast import exponential_means
+from gridsentry.normal.history import MAX_STEPS, SHORT_GAP_STEPS, History, joined
+from gridsentry.normal.missing import FIRST_READINGS, LEAST_READINGS, Missing
+from gridsentry.normal.model import Model, fit_model
+from gridsentry.normal.moves import Allowance, Move, familiar_jumps
+from gridsentry.normal.operations import Operations
+from gridsentry.normal.steps import StepEvidence
+
+# The model is refitted when the history has grown by this share, within these limits.
+REFIT_GROWTH, MIN_REFIT_STEPS, MAX_REFIT_STEPS = 0.35, 8, 1400
+# One that gives no monitor its score waits this many times as long.
+IDLE_PACE = 3
+# Noise passes `level` in any series about once in this many steps. Evidence of `CLEAR` times that is no noise,
+# and of `WILD` times no part of normal operation.
+RARE_STEPS, CLEAR, WILD = 10_000, 1.3, 2.5
+# Clear evidence that a monitor scores itself has raised its alarm within this many steps, if it ever does.
+SCORED_PATIENCE = 5
+
+
+class Cause(Protocol):
+    def shift(self, jump: Floats) -> None:
+        """Take a further part of the jump that it caused."""
+
+
+class Forecaster:
+    """Fitted on the `head` share of a baseline. `walk_forward` must then take it through the rest.
+
+    After a step, `values` are its readings without gaps, and `missing` flags those that are made up. The step is
+    `sudden` if an innovation passes `level`, and `excused` if it held a jump with a known cause.
+
+    Three sums say what the readings have gained: `offset`, by operations and by changes that became normal;
+    `changes`, by those that are still open; and `jumps`, by every jump but an operation's. A tracker sets `changes`,
+    and turns `learning` off while the readings are not normal. It `is_scored` if its step evidence is a score.
+    """
+
+    def __init__(
+        self,
+        meters: Floats,
+        statuses: Floats,
+        skipped: Integers,
+        names: Sequence[str],
+        noise: Floats,
+        head: float = 1,
+        is_scored: bool = False,
+    ) -> None:
+        self._names, self._random, self.is_scored = names, random_stream(0, "forecaster"), is_scored
+        self.profile = profile_of(meters[-2 * MAX_STEPS :], names, noise)
+        self.level = float(-ndtri(1 / (2 * RARE_STEPS * (len(names) + AGES))))
+        self.history, self.operations = History(len(names)), Operations(len(names), statuses.shape[1])
+        self._statuses = Statuses(statuses) if statuses.shape[1] else None
+        operations = self._statuses.changes if self._statuses else statuses
+        first = FirstFit(
+            meters, skipped, np.any(operations != 0, axis=1), head, self.history.capacity, self.profile, self._random
+        )
+        self._baseline = meters, skipped, operations, first
+        self.head, self.familiar, self._missing = first.head, first.familiar, Missing(meters[: first.head])
+        self._handed_out: Floats
+        self._use(Filter(first.model, first.means))
+
+        self.values: Floats = first.model.centre
+        self.missing: Flags | None = None
+        self.learning, self.sudden, self.excused = True, False, False
+        self.changes: Floats = np.zeros(len(names))
+        self.offset = self.jumps = self._lasting = self.changes
+        # The time of the last jump that was taken out, and that up to which the history is known to be normal.
+        self.restarted, self.trusted_until = -2 * AGES, 0
+        self.accepted = -1
+        self._cause: Cause | None = None
+        self._operated: Floats | None = None
+        self._blind_steps, self._patience, self._refit_time = 0, 0, math.inf
+
+    @property
+    def model(self) -> Model:
+        return self.filter.model
+
+    @property
+    def since_restart(self) -> int:
+        return self.history.now - self.restarted
+
+    @property
+    def operated(self) -> Sequence[Floats]:
+        """The directions in which known operations have moved the readings."""
+        return familiar_jumps(self.operations.jumps, self.model).directions if len(self.operations.jumps) else ()
+
+    @cached_property
+    def cycle(self) -> Cycle:
+        rows, times, _ = self.history.normal_rows()
+        return Cycle(rows, times) if len(rows) else Cycle(self.model.centre[None].copy(), np.zeros(1, int))
+
+    def walk_forward(self) -> Iterator[int]:
+        """Take each row of the baseline that is not yet known as if it were live, and yield its number."""
+        meters, skipped, operations, first = self._baseline
+        del self._baseline
+        start = self.head if first.tidy else 0
+        self.history.extend(meters[:start])
+        for row in range(start, len(meters)):
+            if row == self.head:
+                self._refit(fit=not first.tidy)
+            self.skip(skipped[row])
+            self._advance(meters[row], operations[row], row in first.jump_rows)
+            yield row
+        self._refit(fit=start < len(meters))
+        self.trusted_until = self.history.now
+
+    def skip(self, steps: int) -> None:
+        self._blind_steps += steps
+        self.history.skip(steps)
+
+    def advance(self, meters: Floats, statuses: Floats) -> None:
+        self._advance(meters, self._statuses.next(statuses) if self._statuses else statuses)
+
+    def move(self, age: int) -> Move:
+        """The step that began `age` steps before the last."""
+        spread = np.broadcast_to(self.steps.spread, self.steps.evidence.shape)[age, :-1]
+        return Move(self.model, *self.filter.move_at(age), spread, self.missing)
+
+    def restart(self, age: int, cause: Cause | None) -> None:
+        """Take a jump of unknown size out of the innovations, `age` steps before the last."""
+        self._hand_out(self.filter.steps[-1 - age].jump.total)
+        self.filter.restart(age)
+        self._cause, self._patience, self.restarted = cause, 0, self.history.now
+        self._hand_out(self.filter.jump.total)
+
+    def suspect(self) -> None:
+        """The last steps may hold a jump. If it is clear and no alarm claims it, it is taken out, or it would echo."""
+        self._patience = self._patience or (SCORED_PATIENCE if self.is_scored else AGES - 1)
+
+    def disown(self, cause: Cause) -> None:
+        if self._cause is cause:
+            self._cause = None
+
+    def make_normal(self, jump: Floats | float) -> None:
+        """From now on the readings are normal with this jump in them."""
+        self._lasting = self._lasting + jump
+        self.offset = self._lasting + self.operations.offset
+
+    def accept(self, jump: Floats | float) -> None:
+        """A change has become normal, with this jump in it. What the readings showed until now is explained."""
+        self.make_normal(jump)
+        self.accepted = self.restarted = self.history.now
+
+    def familiar_for(self, move: Move) -> Allowance:
+        """What the jumps of the baseline may explain: nothing, of a move several times the largest of them."""
+        noise, directions = self.model.noise, self.familiar.directions
+        too_large = directions and norm(move.size / noise) > self.level * norm(directions[0] / noise)
+        return Allowance() if too_large else self.familiar
+
+    def start_again(self, steps: int) -> None:
+        """Only the last steps show what is normal now."""
+        if len(self.history.latest_times(steps)) >= FIRST_READINGS:
+            self.history.keep_only(steps)
+            self.trusted_until = self.history.now
+            self.profile = profile_of(self.history.normal_rows()[0], self._names, self.profile.stated)
+            self._refit()
+
+    def _advance(self, values: Floats, operation: Floats, jumped: bool = False) -> None:
+        self._catch_up()
+        if self._statuses:
+            self.operations.leak()
+            self.make_normal(0)
+            if np.count_nonzero(operation):
+                self._operated = operation if self._operated is None else self._operated + operation
+        history, stored, inflation, self.missing, self.excused = self.history, values, None, None, False
+        if self._blind_steps or self._missing.watchful or math.isnan(values.dot(values)):
+            if (absent := np.isnan(values)).all():
+                self.sudden, self.missing = False, absent
+                return self.skip(1)
+            values, self.missing, inflation = self._missing.fill(values, self.filter, self._blind_steps)
+            # A guess has no noise, and would make its channel look more exact than it is.
+            stored = values + self.missing * self.model.noise * self._random.standard_normal(len(values))
+            self._blind_steps = 0
+            if self._missing.arrived.any():
+                self._refit_time = history.now - self._refit_steps
+        self.values = values
+        if jumped or inflation or self._operated is not None:
+            jumped = self._allow_for_jump(values, FRESH_START if jumped else inflation)
+        else:
+            self.filter.advance(values)
+            if self.sudden and self.since_restart and len(self.filter.steps) > 1:
+                self._drop_outlier()
+        history.add(stored - self.offset, self.learning, jumped)
+        if jumped:
+            self.restarted = history.now
+        innovations = self.filter.steps[-1].innovations
+        self.sudden = abs(innovations.item(idamax(innovations))) > self.level
+        if self.sudden and self.familiar.directions and self._is_familiar(self.move(0)):
+            self.restart(0, None)
+            history.mark_jump(0)
+            self.sudden, self.excused = False, True
+        elif self.sudden:
+            self.suspect()
+
+    def _catch_up(self) -> None:
+        """What the last step left to do, now that its verdict is known."""
+        jump, now = self.filter.jump, self.history.now
+        # A jump's estimate improves ever more slowly, so it is handed out whenever its age has doubled.
+        if jump.total is not self._handed_out and (jump.age.bit_count() == 1 or jump.age == SETTLING_STEPS):
+            self._hand_out(jump.total)
+        if self._patience:
+            self._patience -= 1
+            if not self._patience and self.steps.strongest()[0] > CLEAR * self.level:
+                self.restart(age := self.steps.likeliest_age(), None)
+                self.history.leave_out(age + 1)
+        if now >= self._refit_time and self.learning:
+            # Not just after a jump, unless jumps have kept it waiting for long.
+            overdue = now - self._refit_time > self._refit_steps // 2
+            if self.since_restart > 1 if overdue else self.since_restart > AGES and not self._patience:
+                self._refit()
+
+    def _allow_for_jump(self, values: Floats, inflation: Inflation | None) -> bool:
+        """Take a step after a gap or an operation, and say whether it may have held a real jump."""
+        self._hand_out(self.filter.jump.total)
+        operation, self._operated, self._cause = self._operated, None, None
+        if operation is not None:
+            expected = self.operations.expected(operation) if inflation is None else None
+            self.operations.add(operation)
+            if expected is not None and self._hides_event(values, expected):
+                self.operations.shift(expected)
+                self.make_normal(0)
+                self.filter.shift(expected)
+                self.filter.advance(values)
+                return True
+            inflation, self._cause = FRESH_START, self.operations
+        assert inflation
+        self.filter.advance(values, inflation)
+        self._hand_out(self.filter.jump.total)
+        self.excused = bool(np.abs(self.filter.steps[-1].errors).max() > self.level)
+        return self.excused or inflation.fresh or inflation.blind_steps > SHORT_GAP_STEPS
+
+    def _hides_event(self, values: Floats, expected: Floats) -> bool:
+        """Whether an operation's jump is far from what earlier ones lead to expect."""
+        model = self.model
+        undone = Move(model, model.split(self.filter.forecast() - values), model.deviation**2, missing=self.missing)
+        return undone.left_by_return(expected) > 2 * self.level
+
+    def _drop_outlier(self) -> None:
+        clear = np.abs(self.model.as_gaussian(self.filter.steps[-2].innovations)).max() > CLEAR * self.level
+        if self.filter.drop_outlier() and clear:
+            self.history.leave_out(1)
+
+    def _is_familiar(self, move: Move) -> bool:
+        left, (share,) = move.explained_by([self.familiar_for(move)])
+        return bool(left.max() < self.level < move.deviations_of(share) / 2)
+
+    def _hand_out(self, total: Floats) -> None:
+        """Give the cause of the last jump what its estimate has gained."""
+        if total is self._handed_out:
+            return
+        jump, self._handed_out = self.model.join(total - self._handed_out), total
+        if self._cause:
+            self._cause.shift(jump)
+        if self._cause is self.operations:
+            self.make_normal(0)
+        else:
+            self.jumps = self.jumps + jump
+
+    def _refit(self, fit: bool = True) -> None:
+        history, arrived = self.history, self._missing.arrived
+        if welcome := fit and arrived.any():
+            past = history.make_up_past(arrived, self._missing.first_readings(arrived))
+            self.profile = self.profile.updated(arrived, profile_of(past, self._names, self.profile.stated))
+        if fit and history.normal.sum() - (history.normal & history.jumps).sum() >= LEAST_READINGS:
+            self._hand_out(self.filter.jump.total)
+            rows, _, seams = history.normal_rows()
+            rows = joined(rows, seams, self.model)
+            model = fit_model(rows, self.profile, None if welcome else self.model.noise)
+            self._use(
+                Filter(model, exponential_means(rows) + self.offset) if welcome else self.filter.with_model(model)
+            )
+        steps = min(max(int(REFIT_GROWTH * history.normal.sum()), MIN_REFIT_STEPS), MAX_REFIT_STEPS)
+        self._refit_steps = steps if self.is_scored else IDLE_PACE * steps
+        self._refit_time = history.now + self._refit_steps
+
+    def _use(self, follower: Filter) -> None:
+        self.filter, self.steps, self._handed_out = follower, StepEvidence(follower), follower.jump.total
+        vars(self).pop("cycle", None)

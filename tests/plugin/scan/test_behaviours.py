@@ -1,0 +1,75 @@
+"""ScanMonitor on a few draws of each family of plain, large events, and under jumps that recur."""
+
+import numpy as np
+import pytest
+from toys import known_fault, watch
+
+from benchmarks.field import families
+from gridsentry import ScanMonitor
+
+FAULTS = {
+    families.fault_with_ring_down: "an alarm stays on",
+}
+
+
+@pytest.mark.parametrize(
+    "family", [known_fault(FAULTS[one], one) if one in FAULTS else one for one in families.FAMILIES]
+)
+def test_plain_events_are_reported_rightly(family):
+    # So low a budget leaves no false alarm to confuse a count of detections.
+    runs = [(stream, stream.watch(ScanMonitor(), alarm_budget_per_1000=0.2)) for stream in families.draws(family, 7, 3)]
+    assert [families.mistake(*run) for run in runs] == [None] * 3
+
+
+def redispatched(seed):
+    """Unit noise on 12 channels, which jump by hundreds of deviations along one direction every 25 steps."""
+    random = np.random.default_rng(seed)
+    direction = random.normal(0, 300, 12)
+    levels = np.repeat(random.uniform(-1, 1, 40), 25)
+    return 5000 + random.normal(size=(1000, 12)) + np.outer(levels, direction), direction
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_recurring_jumps_are_normal_and_a_bias_among_them_is_found(seed):
+    rows, _ = redispatched(seed)
+    rows[910:940, 4] += 100
+    result = watch([ScanMonitor()], rows).result()
+    found = result.detections.set_index("start")
+    assert found.loc[910, "element"] == "meter 4" and len(found) <= 2
+    assert result.scores["scan.threshold"].max() < 15
+
+
+@pytest.mark.parametrize(("change", "normal"), [("same", True), ("turned", False), ("larger", False)])
+def test_a_jump_is_normal_only_in_the_direction_and_size_that_recur(change, normal):
+    rows, direction = redispatched(2)
+    rows[610:] += {"same": direction / 2, "turned": np.roll(direction, 1) / 2, "larger": 30 * direction}[change]
+    assert (610 not in watch([ScanMonitor()], rows[:620]).result().detections["start"].tolist()) == normal
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_long_gaps_in_every_channel_of_the_baseline_blind_nothing(seed):
+    random = np.random.default_rng(seed)
+    rows = 100 + random.normal(size=(460, (1, 3, 12)[seed % 3]))
+    for column in rows.T:
+        for start in random.integers(0, 200, 2):
+            column[start : start + random.integers(60, 100)] = np.nan
+    rows[420:440, 0] += 50
+    result = watch([ScanMonitor()], rows, baseline_steps=300).result()
+    assert result.summary["monitors"]["scan"]["error"] is None
+    assert 420 in result.detections["start"].tolist() and len(result.detections) <= 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_modest_change_that_outlasts_refits_still_ends_when_it_does(seed):
+    rows = np.random.default_rng(seed).normal(size=(800, 4))
+    rows[450:750, 1] += 8
+    found = watch([ScanMonitor()], rows, baseline_steps=400).result().detections
+    (change,) = found[found["start"].between(450, 453)].itertuples()
+    assert abs(change.stop - 750) <= 3 and change.outcome == "cleared"
+
+
+def test_a_change_that_becomes_normal_is_not_reported_again():
+    rows = np.random.default_rng(3).normal(size=(800, 8))
+    rows[650:, 3] += 30
+    found = watch([ScanMonitor()], rows, baseline_steps=400, hold_steps=100).result().detections
+    assert found[["start", "stop", "outcome"]].values.tolist() == [[650, 750, "new_normal"]]
