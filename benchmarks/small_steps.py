@@ -12,7 +12,7 @@ from benchmarks.field.recordings import DATA
 from benchmarks.harness import Row
 from benchmarks.peers import CHARTS, LIBRARIES
 from gridsentry import Monitor, Result
-from gridsentry.alarms.episodes import CALM_STEPS
+from gridsentry.alarms.alarm import CALM_STEPS
 from gridsentry.base.arrays import Floats
 from gridsentry.cases import run_scenario
 from gridsentry.cases.grid_cache import fresh_grid
@@ -42,16 +42,18 @@ def rows() -> Iterator[Row]:
         yield Row(f"small steps found, mean of {len(ours)} settings", found, "%", name, theirs, True, at_least=50)
     located = 100 * sum(tally.located for tally in ours) / sum(tally.detected for tally in ours)
     yield Row("right bus, of the small steps found", located, "%", at_least=80)
+    anywhere = Tally.of(list(runs(*SETTINGS[0], any_bus=True)))
+    yield Row("small steps found: the first setting, at any load bus", 100 * anywhere.found_share, "%")
 
 
-def runs(curve: str, noise_pu: float, step_mw: float) -> Iterator[Result]:
+def runs(curve: str, noise_pu: float, step_mw: float, any_bus: bool = False) -> Iterator[Result]:
     for number, seed in enumerate(SEEDS):
         with TemporaryDirectory() as folder:
             profile = curve
             if curve == "US demand":
                 profile = str(Path(folder, "demand.parquet"))
                 demand_profile(number * STEPS).to_parquet(profile)
-            yield run_scenario(small_step_scenario(profile, noise_pu, step_mw, EVENTS, seed))
+            yield run_scenario(small_step_scenario(profile, noise_pu, step_mw, EVENTS, seed, any_bus))
 
 
 def demand_profile(first_step: int) -> pd.DataFrame:

@@ -14,10 +14,13 @@ SIMBENCH_NOISE_PU = 1e-4
 SIMBENCH_STEP_MW = {"MV": 2.0, "LV": 0.04}
 
 
-def small_step_scenario(profile: str, noise_pu: float, step_mw: float, events: int, seed: int) -> Scenario:
-    """IEEE 118 with voltage meters and 1% load noise. Steps strike load buses without voltage control."""
+def small_step_scenario(
+    profile: str, noise_pu: float, step_mw: float, events: int, seed: int, any_bus: bool = False
+) -> Scenario:
+    """IEEE 118 with voltage meters and 1% load noise. Steps strike load buses without voltage control, or any."""
     net = fresh_grid("case118")
-    buses = sorted(set(net.load["bus"].tolist()) - {*net.gen["bus"], *net.ext_grid["bus"]})
+    controlled = () if any_bus else (*net.gen["bus"], *net.ext_grid["bus"])
+    buses = sorted(set(net.load["bus"].tolist()).difference(controlled))
     background = {"profile": profile, "load_noise": 0.01, "load_noise_memory": 0.95}
     settings = {"grid": "case118", "seed": seed, "background": background}
     step = {"bus": buses, "delta_p_mw": step_mw}
