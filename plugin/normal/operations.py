@@ -4,8 +4,8 @@ import numpy as np
 
 from gridsentry.base.arrays import Floats
 
-# Errors of the jumps would add up for ever. They leak away at this rate per step, too slowly to alarm.
-LEAK = 0.003
+# The errors of the jumps add up in their sum, and average out in the regression. It takes over at this rate per step.
+LEAK = 0.3
 # This many operations are remembered.
 REMEMBERED = 128
 # An operation is like earlier ones if they give its effect with less than this many times the variance of one.

@@ -5,6 +5,7 @@ from toys import ZScore, watch
 from gridsentry import FcmMonitor, RingMonitor, ScanMonitor
 from gridsentry.conditioning.outages import find_outages
 from gridsentry.conditioning.profile import profile_of
+from gridsentry.normal.operations import Operations
 
 CHANNELS = [*(f"bus.{bus}.vm_pu" for bus in range(20)), "trafo.0.tap_pos"]
 
@@ -69,3 +70,15 @@ def test_an_outage_of_a_voltage_near_two_pi_is_no_wrap():
     rows = np.random.default_rng(0).normal(6.26, 0.01, (120, 1))
     rows[110:] = 0
     assert 110 in watch([ZScore()], rows, ["U [kV]"], baseline_steps=100).result().detections["start"].tolist()
+
+
+def test_the_errors_of_many_operations_do_not_add_up():
+    random, operations = np.random.default_rng(0), Operations(50, 1)
+    for number in range(101):
+        change = np.array([(-1.0) ** number])
+        operations.add(change)
+        operations.shift(10 * change + random.normal(size=50))
+        for _ in range(20):
+            operations.leak()
+    # Their sum would be off by 10, and their mean by 0.1.
+    assert np.sqrt(np.mean((operations.offset - 10) ** 2)) < 0.2
