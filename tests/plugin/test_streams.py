@@ -5,6 +5,7 @@ from toys import ZScore, watch
 from gridsentry import FcmMonitor, RingMonitor, ScanMonitor
 from gridsentry.conditioning.outages import find_outages
 from gridsentry.conditioning.profile import profile_of
+from gridsentry.conditioning.statuses import Statuses
 from gridsentry.normal.operations import Operations
 
 CHANNELS = [*(f"bus.{bus}.vm_pu" for bus in range(20)), "trafo.0.tap_pos"]
@@ -82,3 +83,14 @@ def test_the_errors_of_many_operations_do_not_add_up():
             operations.leak()
     # Their sum would be off by 10, and their mean by 0.1.
     assert np.sqrt(np.mean((operations.offset - 10) ** 2)) < 0.2
+
+
+@pytest.mark.parametrize("baseline_steps", [100, 400])
+def test_a_schedule_that_rests_at_a_limit_is_no_operation(baseline_steps):
+    steps = np.arange(900)
+    set_point = np.minimum(100 + 30 * np.sin(2 * np.pi * steps / 288), 85) - 7.5 * (steps >= 790)
+    rows = np.column_stack([set_point, (steps >= 600) + 1.0 * (steps >= 601)])
+    statuses = Statuses(rows[:baseline_steps])
+    changes = np.vstack([statuses.changes, [statuses.next(row) for row in rows[baseline_steps:]]])
+    assert changes[790, 0] == pytest.approx(-7.5, abs=0.1) and np.count_nonzero(changes[:, 0]) < 25
+    assert np.flatnonzero(changes[:, 1]).tolist() == [600, 601]
