@@ -62,13 +62,13 @@ class History:
         places = self.places(steps)
         self.read[places] = self.normal[places] = self.jumps[places] = False
 
-    def places(self, steps: int = MAX_STEPS) -> Integers:
+    def places(self, steps: int) -> Integers:
         """Those of the last `steps` steps, in order."""
-        return np.arange(max(self.now + 1 - min(steps, self.capacity), 0), self.now + 1) % self.capacity
+        return self._times(steps) % self.capacity
 
     def latest_times(self, steps: int) -> Integers:
         """Those among the last `steps` at which something was read."""
-        times = np.arange(max(self.now + 1 - min(steps, self.capacity), 0), self.now + 1)
+        times = self._times(steps)
         return times[self.read[times % self.capacity]]
 
     def at(self, times: Integers) -> Floats:
@@ -76,14 +76,14 @@ class History:
 
     def normal_rows(self) -> tuple[Floats, Integers, Flags]:
         """Those rows, their times, and which of them follow a jump or a hole."""
-        places = self.places()
-        chosen = np.flatnonzero(self.normal[places])
-        times = self.now + 1 - len(places) + chosen
-        return (
-            self.rows[places[chosen]],
-            times,
-            self.jumps[places[chosen]] | (np.diff(times, prepend=times[:1]) > 1 + SHORT_GAP_STEPS),
-        )
+        times = self._times(self.capacity)
+        times = times[self.normal[times % self.capacity]]
+        holes = np.diff(times, prepend=times[:1]) > 1 + SHORT_GAP_STEPS
+        return self.at(times), times, self.jumps[times % self.capacity] | holes
+
+    def _times(self, steps: int) -> Integers:
+        """Those of the last `steps` that the ring still holds."""
+        return np.arange(max(self.now + 1 - min(steps, self.capacity), 0), self.now + 1)
 
 
 def jumps_at(rows: Floats, seams: Integers, model: Model | None) -> Floats:
