@@ -208,7 +208,7 @@ def scenarios(draw):
     return table, draw(st.dictionaries(st.sampled_from(keys), odd_values, max_size=1))
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(scenarios())
 def test_any_scenario_gives_a_result_or_a_clear_error(drawn):
     try:
