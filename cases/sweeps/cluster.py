@@ -7,6 +7,7 @@ from concurrent.futures import CancelledError
 from typing import Any
 
 from gridsentry.base.errors import InputError
+from gridsentry.base.extras import import_extra
 from gridsentry.cases.sweeps.job import Job, Outcome, run_job
 from gridsentry.cases.sweeps.workers import POLL_SECONDS
 
@@ -20,16 +21,12 @@ class Cluster:
     """Dask gives a dead worker's jobs to another by itself, and gives up only on a job that keeps killing them."""
 
     def __init__(self, address: str) -> None:
-        try:
-            from distributed import Client
-            from distributed.comm import get_address_host
-        except ImportError:
-            raise InputError('--scheduler needs Dask. Install it with: pip install "gridsentry[cluster]"') from None
+        distributed = import_extra("distributed", "cluster", "--scheduler")
         self._address = address
         try:
             # A client that is given a malformed address hangs as it is freed.
-            get_address_host(address)
-            self._client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+            distributed.comm.get_address_host(address)
+            self._client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             raise InputError(
                 f"No Dask scheduler answers at {address} ({error}). Start one with `dask scheduler`, "
