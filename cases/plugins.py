@@ -1,4 +1,4 @@
-"""Users' monitors from Python files. Only the user names such a file; a scenario never can."""
+"""Users' monitors and events from Python files. Only the user names such a file; a scenario never can."""
 
 import sys
 from collections.abc import Iterable, Mapping
@@ -9,10 +9,11 @@ from types import ModuleType
 from gridsentry.base.errors import InputError
 from gridsentry.cases.files import check_file
 from gridsentry.monitors.kinds import MONITOR_KINDS
+from gridsentry.simulation.events.kinds import EVENT_KINDS, is_event_class
 
 
 def load_plugins(paths: Iterable[str | Path]) -> dict[str, type]:
-    """Run each file, and return its classes that have `fit` and `score`, by `kind` or else by class name."""
+    """Run each file, and return its monitors and events by `kind`. A monitor without one goes by its class name."""
     return run_plugins(read_plugins(paths))
 
 
@@ -28,14 +29,17 @@ def run_plugins(sources: Mapping[str, bytes]) -> dict[str, type]:
     """As `load_plugins`, from the code alone, since a sweep's workers may not have the files."""
     kinds: dict[str, type] = {}
     for path, source in sources.items():
-        for monitor in _monitor_classes(path, source):
-            kind = str(vars(monitor).get("kind", monitor.__name__))
-            if kind in MONITOR_KINDS or kinds.setdefault(kind, monitor) is not monitor:
-                raise InputError(f"The kind {kind!r} in {path} is taken. Give {monitor.__name__} another `kind`.")
+        for made in _plugin_classes(path, source):
+            kind = str(vars(made).get("kind", made.__name__))
+            if (
+                kind in (EVENT_KINDS if is_event_class(made) else MONITOR_KINDS)
+                or kinds.setdefault(kind, made) is not made
+            ):
+                raise InputError(f"The kind {kind!r} in {path} is taken. Give {made.__name__} another `kind`.")
     return kinds
 
 
-def _monitor_classes(path: str, source: bytes) -> list[type]:
+def _plugin_classes(path: str, source: bytes) -> list[type]:
     # Named for its content, so that a file is run once, and two files of one name do not clash.
     name = f"gridsentry_plugin_{blake2b(source, digest_size=8).hexdigest()}"
     if name not in sys.modules:
@@ -51,8 +55,12 @@ def _monitor_classes(path: str, source: bytes) -> list[type]:
     classes = [
         value
         for value in vars(sys.modules[name]).values()
-        if isinstance(value, type) and value.__module__ == name and hasattr(value, "fit") and hasattr(value, "score")
+        if isinstance(value, type) and value.__module__ == name
+        if ("kind" in vars(value) if is_event_class(value) else hasattr(value, "fit") and hasattr(value, "score"))
     ]
     if not classes:
-        raise InputError(f"The plugin {path} defines no monitor. Write a class with `fit` and `score` methods.")
+        raise InputError(
+            f"The plugin {path} defines no monitor and no event. Write a class with `fit` and `score` methods, "
+            "or a subclass of `Event` with a `kind`."
+        )
     return classes

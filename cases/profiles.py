@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from pandapower.auxiliary import pandapowerNet
 
 from gridsentry.base.errors import InputError, unknown
 from gridsentry.cases import tables
 from gridsentry.cases.curves import CURVES
 from gridsentry.cases.scenario.schema import Background, Scenario
 from gridsentry.channels import element_of, is_status, measure_of, parse_channel
-from gridsentry.controllers.backgrounds import NOISY_TABLES, LoadProfile, TableProfile
 from gridsentry.results.scoring import SECONDS_PER_DAY
+from gridsentry.simulation.backgrounds import NOISY_TABLES, LoadProfile, TableProfile
+from gridsentry.simulation.tables import Grid
 
 logger = logging.getLogger(__name__)
 
@@ -38,15 +38,15 @@ class Profile(NamedTuple):
     background: Background
     step_seconds: float
     time: pd.Series | None = None
-    table: TableProfile | None = None
+    writer: LoadProfile | TableProfile | None = None
 
 
-def add_profile(net: pandapowerNet, scenario: Scenario) -> Profile:
+def make_profile(net: Grid, scenario: Scenario) -> Profile:
     name = scenario.background.profile or (SIMBENCH if net.get("profiles") else "flat")
     background = scenario.background.model_copy(update={"profile": name})
     given = background.model_dump(include=set(_CURVE_KEYS), exclude_none=True)
     if name in CURVES:
-        return _add_curve(net, scenario, background, given)
+        return _curve(net, scenario, background, given)
     _refuse_keys(name, given, [])
     if name == SIMBENCH:
         if scenario.step_seconds not in (None, SIMBENCH_STEP_SECONDS):
@@ -62,7 +62,7 @@ def add_profile(net: pandapowerNet, scenario: Scenario) -> Profile:
     return Profile(background, step_seconds, time, TableProfile(net, values[rows], _with_power_factors(net, values)))
 
 
-def _add_curve(net: pandapowerNet, scenario: Scenario, background: Background, given: dict[str, Any]) -> Profile:
+def _curve(net: Grid, scenario: Scenario, background: Background, given: dict[str, Any]) -> Profile:
     name, step_seconds = str(background.profile), scenario.step_seconds or DEFAULT_STEP_SECONDS
     parameters = list(inspect.signature(CURVES[name]).parameters.values())[1:]
     _refuse_keys(name, given, [one.name for one in parameters])
@@ -72,11 +72,11 @@ def _add_curve(net: pandapowerNet, scenario: Scenario, background: Background, g
     } | given
     if "levels" in settings:
         settings["levels"] = list(settings["levels"])
-    if name != "flat":
-        LoadProfile(net, CURVES[name](background.first_row + np.arange(scenario.steps), **settings))
+    steps = background.first_row + np.arange(scenario.steps)
+    writer = None if name == "flat" else LoadProfile(net, CURVES[name](steps, **settings))
     # The daily period follows `step_seconds`, so writing it out would pin it.
     stated = {key: value for key, value in settings.items() if key in given or (name, key) != ("daily", "period_steps")}
-    return Profile(background.model_copy(update=stated), step_seconds)
+    return Profile(background.model_copy(update=stated), step_seconds, None, writer)
 
 
 def _refuse_keys(profile: str, given: dict[str, Any], allowed: list[str]) -> None:
@@ -95,21 +95,21 @@ def _rows(available: int, first_row: int, steps: int) -> slice:
 
 
 def _simbench_profiles(
-    net: pandapowerNet, first_row: int, steps: int
+    net: Grid, first_row: int, steps: int
 ) -> tuple[pd.DataFrame, dict[str, tuple[str, float]], pd.Series]:
     """Relative curves, which many elements share, and each element's rating as its multiplier."""
     if not net.get("profiles"):
         raise InputError(f"Only SimBench's grids have their own profiles. Choose from: {', '.join(CURVES)}, or a file.")
-    rows = _rows(len(net.profiles["load"]), first_row, steps)
+    rows = _rows(len(net["profiles"]["load"]), first_row, steps)
     curves, targets = {}, {}
     for table, column, suffix, sources in _SIMBENCH_CELLS:
-        offered = {name: source for source in reversed(sources) for name in net.profiles.get(source, ())}
+        offered = {name: source for source in reversed(sources) for name in net["profiles"].get(source, ())}
         for index, profile in net[table].get("profile", pd.Series()).dropna().items():
             if (name := f"{profile}{suffix}") not in offered:
                 raise unknown(f"profile of {table}.{index}", name, [one for one in offered if one != "time"])
-            curves[f"{offered[name]}.{name}"] = net.profiles[offered[name]][name].to_numpy()[rows]
+            curves[f"{offered[name]}.{name}"] = net["profiles"][offered[name]][name].to_numpy()[rows]
             targets[f"{table}.{index}.{column}"] = (f"{offered[name]}.{name}", net[table].at[index, column])
-    time = pd.to_datetime(net.profiles["load"]["time"][rows], format="%d.%m.%Y %H:%M").reset_index(drop=True)
+    time = pd.to_datetime(net["profiles"]["load"]["time"][rows], format="%d.%m.%Y %H:%M").reset_index(drop=True)
     return pd.DataFrame(curves, time.index), targets, time
 
 
@@ -144,7 +144,7 @@ def _at(wanted: np.ndarray, known: np.ndarray, column: np.ndarray, hold: bool) -
     return np.interp(wanted, known, column)
 
 
-def _refuse_zero_scaling(net: pandapowerNet, values: pd.DataFrame) -> None:
+def _refuse_zero_scaling(net: Grid, values: pd.DataFrame) -> None:
     scaled = (*NOISY_TABLES["load"], *NOISY_TABLES["sgen"])
     idle = (f"{table}.{index}" for table in scaled for index in net[table].index[net[table]["scaling"] == 0])
     driven = {element_of(name) for name in values if measure_of(name).startswith("p_")}
@@ -155,7 +155,7 @@ def _refuse_zero_scaling(net: pandapowerNet, values: pd.DataFrame) -> None:
         )
 
 
-def _with_power_factors(net: pandapowerNet, values: pd.DataFrame) -> dict[str, tuple[str, float]]:
+def _with_power_factors(net: Grid, values: pd.DataFrame) -> dict[str, tuple[str, float]]:
     """Each column sets its own cell, and a load that is given only P keeps its power factor."""
     targets = {name: (name, 1.0) for name in values}
     for table, phase in (("load", ""), *(("asymmetric_load", f"_{phase}") for phase in "abc")):

@@ -1,11 +1,11 @@
 """The base of our controllers: their place in pandapower's loop, and how they are saved."""
 
-from typing import Any, ClassVar
+from functools import cache
+from typing import Any, ClassVar, TypeVar
 
 from pandapower.auxiliary import pandapowerNet
 from pandapower.control.basic_controller import Controller
 
-from gridsentry.controllers.edits import Edits
 from gridsentry.controllers.power_flow.flow import forget
 from gridsentry.controllers.running_loop import in_time_series, running_loop
 from gridsentry.controllers.stage import Stage
@@ -31,12 +31,14 @@ _HOOKS = (
 )
 
 
+Adapter = TypeVar("Adapter", bound="StageController")
+
+
 class StageController(Controller):
     """Settings are public attributes, and are saved. Attributes with a leading underscore last for one run."""
 
+    # Whether it changes the net only while the loop solves it.
     injects: ClassVar[bool] = False
-    # Whether what it injects is the operator's own plan, which shows in the units' set points.
-    is_planned: ClassVar[bool] = False
     rank: ClassVar[float]
     _stage: Stage
     # Outside a time series, as in `run_control`, there is no step, and our controllers inject nothing.
@@ -64,15 +66,11 @@ class StageController(Controller):
         # Controller.__init__ would compare the newcomer with every controller of its class, at quadratic cost.
         self.index = self.add_to_net(net, "controller", index, fill_dict=place, preserve_dtypes=True)
 
+    def _join(self, net: pandapowerNet) -> None:
+        StageController.__init__(self, net)
+
     def begin_run(self, net: pandapowerNet) -> None:
         """Start afresh. Called before any controller on a level from ConstControl's up has changed the net."""
-
-    def inject(self, net: pandapowerNet, edits: Edits) -> bool:
-        """For one that `injects`: edit the net, and say whether it did. Called before each of a step's solves."""
-        return False
-
-    def amend_results(self, net: pandapowerNet, edits: Edits) -> None:
-        """After a solve, with the edits still in the net: correct the results of helper elements."""
 
     def time_step(self, net: pandapowerNet, time: Any) -> None:
         loop = running_loop()
@@ -111,6 +109,22 @@ class StageController(Controller):
         hidden = ("format", "index", "matching_params")
         settings = (f"{name}={value!r}" for name, value in self.__getstate__().items() if name not in hidden)
         return f"{type(self).__name__}({', '.join(settings)})"
+
+
+def adopt(net: pandapowerNet, part: object, adapter: type[Adapter]) -> Adapter:
+    """Add a controller to the net that is the event, background or observer `part`, under its kind of adapter."""
+    if isinstance(part, adapter):
+        return part
+    kinds: Any = type(part), adapter
+    controller: Adapter = object.__new__(_adapted(*kinds))
+    controller.__setstate__(vars(part))
+    controller._join(net)
+    return controller
+
+
+@cache
+def _adapted(kind: type, adapter: type) -> type:
+    return adapter if issubclass(adapter, kind) else type(kind.__name__, (kind, adapter), {"__module__": __name__})
 
 
 def _begin_run(net: pandapowerNet, loop: dict[str, Any]) -> Stage:

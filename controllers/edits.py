@@ -10,6 +10,7 @@ from pandapower.auxiliary import pandapowerNet
 
 from gridsentry.base.arrays import Flags
 from gridsentry.controllers.frames import column_array, set_column
+from gridsentry.simulation.set_points import SetPoints, as_set_points
 
 
 def cells(net: pandapowerNet, table: str, column: str) -> NDArray:
@@ -45,9 +46,14 @@ class Edits:
         change = self._changes.get((table, column))
         if change is None:
             original = column_array(net[table], column).copy()
-            written = np.array(original, bool if column in ("in_service", "closed") else float)
+            written = np.array(as_set_points(column, original))
             change = self._changes[table, column] = _Change(net[table].index, original, written)
         return change.written
+
+    def read(self, net: pandapowerNet, table: str, column: str) -> NDArray:
+        """The column as edited so far, not to be changed."""
+        change = self._changes.get((table, column))
+        return as_set_points(column, column_array(net[table], column)) if change is None else change.written
 
     def add_row(self, table: str, row: Mapping[str, Any]) -> int:
         """Queue a helper element, and return its place among those of its table."""
@@ -63,10 +69,9 @@ class Edits:
             self._swapped[table] = original, helpers.index
             net[table] = pd.concat([original, helpers]) if len(original) else helpers
 
-    def helper_results(self, net: pandapowerNet, table: str, place: int) -> dict[str, float]:
-        results = net[f"res_{table}"]
-        row = results.index.get_loc(self._swapped[table][1][place])
-        return dict(zip(results.columns.tolist(), results.to_numpy(float)[row].tolist(), strict=True))
+    def helper_row(self, net: pandapowerNet, table: str, place: int) -> int:
+        """Where a helper stands in the results, while the edits are applied."""
+        return net[f"res_{table}"].index.get_loc(self._swapped[table][1][place])
 
     def as_solved(self, net: pandapowerNet, table: str, column: str) -> NDArray:
         """The column as it was in the last solve."""
@@ -122,3 +127,17 @@ class Edits:
                     helpers[name] = np.array([row[name] for row in rows], helpers[name].dtype)
         self._built[table] = rows, helpers
         return helpers
+
+
+class EditedStep(SetPoints):
+    """A net's tables under its edits, as the set points of one step."""
+
+    def __init__(self, net: pandapowerNet, edits: Edits) -> None:
+        super().__init__(net, 1)
+        self._edits = edits
+
+    def read(self, table: str, column: str) -> NDArray:
+        return self._edits.read(self.grid, table, column)[None]
+
+    def column(self, table: str, column: str) -> NDArray:
+        return self._edits.column(self.grid, table, column)[None]

@@ -1,20 +1,17 @@
-"""Reading channels out of a net's tables."""
+"""Reading channels out of a net's result tables."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 from pandapower.auxiliary import pandapowerNet
 
 from gridsentry.base.arrays import Floats
-from gridsentry.channels import SET_POINTS, STATUS_QUANTITIES, parse_channel
-from gridsentry.controllers.base import StageController
-from gridsentry.controllers.edits import Edits, cells
-from gridsentry.controllers.set_points import planned_edits, set_points
+from gridsentry.channels import STATUS_QUANTITIES, parse_channel
 
 # A channel's place in the array, its row's index and its column.
-_Wanted = tuple[int, int, str]
+_Wanted = tuple[int, int | str, str]
 
 
 class _Cells:
@@ -31,12 +28,10 @@ class _Cells:
         self._locate(frame)
         return self._where_found(frame.to_numpy(float)[self._row, self._column])
 
-    def statuses(self, net: pandapowerNet, planned: Edits | None) -> Floats:
-        self._locate(net[self.table])
-        quantity = self._quantities[0]
-        if planned and quantity in SET_POINTS:
-            return np.where(self._row >= 0, set_points(net, planned, self.table, quantity)[self._row], np.nan)
-        return self._where_found(cells(net, self.table, quantity)[self._row])
+    def of_steps(self, net: pandapowerNet, results: Floats) -> Floats:
+        """From an array of the table's columns, rows and steps, with the labels that the net's own results have."""
+        self._locate(net[f"res_{self.table}"])
+        return self._where_found(results[self._column, self._row].T)
 
     def _where_found(self, values: Floats) -> Floats:
         return values if self._all_found else np.where(self._found, values, np.nan)
@@ -57,15 +52,12 @@ class Readout:
 
     def __init__(self, channels: Sequence[str], width: int) -> None:
         results: dict[str, list[_Wanted]] = defaultdict(list)
-        statuses: dict[tuple[str, str], list[_Wanted]] = defaultdict(list)
         for slot, name in enumerate(channels):
-            if channel := parse_channel(name):
-                table, number, quantity = channel
-                group = statuses[table, quantity] if quantity in STATUS_QUANTITIES else results[table]
-                group.append((slot, number, quantity))
+            if (channel := parse_channel(name)) and channel.quantity not in STATUS_QUANTITIES:
+                results[channel.table].append((slot, channel.number, channel.quantity))
         self._results = [_Cells(table, wanted) for table, wanted in results.items()]
-        self._statuses = [_Cells(table, wanted) for (table, _), wanted in statuses.items()]
-        self._has_set_points = any(quantity in SET_POINTS for _, quantity in statuses)
+        # The quantities that are read, by table.
+        self.wanted = {table: {quantity for *_, quantity in wanted} for table, wanted in results.items()}
         self._blank = np.full(width, np.nan)
 
     def blank(self) -> Floats:
@@ -78,8 +70,9 @@ class Readout:
             values[group.slots] = group.results(net)
         return values
 
-    def add_statuses(self, net: pandapowerNet, values: Floats, injectors: Sequence[StageController]) -> None:
-        """The net holds no injection between solves, so an injected event never shows in a status."""
-        planned = planned_edits(net, injectors) if self._has_set_points else None
-        for group in self._statuses:
-            values[group.slots] = group.statuses(net, planned)
+    def of_steps(self, net: pandapowerNet, results: Mapping[str, Floats], steps: int) -> Floats:
+        """The same for each of many steps, from the fast power flow's arrays."""
+        values = np.full((steps, len(self._blank)), np.nan)
+        for group in self._results:
+            values[:, group.slots] = group.of_steps(net, results[group.table])
+        return values

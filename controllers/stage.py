@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 from pandapower.auxiliary import pandapowerNet
 from pandapower.control import BinarySearchControl, ConstControl
 
 from gridsentry.base.errors import InputError
-from gridsentry.controllers.edits import Edits, cells
+from gridsentry.controllers.edits import EditedStep, Edits, cells
+from gridsentry.controllers.injection import Injection
 from gridsentry.controllers.running_loop import in_time_series, running_loop
 from gridsentry.controllers.station_control import RestingStation
+from gridsentry.simulation.backgrounds import Background
+from gridsentry.simulation.effects import GridEffect
+from gridsentry.simulation.elements import terminals
+from gridsentry.simulation.events.event import Event
+from gridsentry.simulation.set_points import SetPoints
+from gridsentry.simulation.timetable import Act, Timetable, acts_of
 
 if TYPE_CHECKING:
     from gridsentry.controllers.base import StageController
@@ -26,7 +34,7 @@ class Stage:
     controller meets them, and no abort leaves them behind.
 
     `row` counts steps from 0. `step` is pandapower's time step where those are increasing integers, else the row,
-    and then `label` keeps what pandapower calls it. `options` are those that the run's first solve really used.
+    and then `label` keeps what pandapower calls it.
     """
 
     def __init__(self, net: pandapowerNet, loop: dict[str, Any], members: list[StageController]) -> None:
@@ -37,25 +45,30 @@ class Stage:
         self.steps = labels if self._labels_are_steps else pd.RangeIndex(len(labels))
         self.members = members
         self.injectors = [member for member in members if member.injects]
-        self.edits = Edits()
+        self.backgrounds = [member for member in members if isinstance(member, Background)]
+        self._injected = [member for member in self.injectors if isinstance(member, Background)]
+        self.timetable: Timetable[Any] = Timetable(member for member in members if isinstance(member, Event))
+        self.injection = Injection()
+        # What the events do in this step, as of the last solve.
+        self.acts: list[Act] = []
         self.row, self.step, self.label = -1, 0, None
-        self.options: dict[str, Any] | None = None
         # With `initial_run` off everywhere and every controller content, pandapower would not solve at all.
         # A controller on ConstControl's level shares its solve; one on a higher level would add another.
         active = net.controller[net.controller["in_service"]]
         solves_anyway = active["initial_run"].any() or any(isinstance(one, ConstControl) for one in active["object"])
         self.solver = None if solves_anyway else members[0]
-        self._wants_trial = self.had_trial = False
         self._voltages: bytes | None = None
         self._given_options: dict[str, Any] = {}
+        self._edited: list[Any] = []
+        self._further: Sequence[GridEffect] = ()
         loop["run"] = partial(self.solve, loop["run"])
         for level in loop["controller_order"]:
             for place, (controller, owner) in enumerate(level):
                 if isinstance(controller, BinarySearchControl):
-                    level[place] = RestingStation(controller, self.edits), owner
+                    level[place] = RestingStation(controller, self.injection.edits), owner
 
     def advance(self, time: Any) -> None:
-        if self.row >= 0 and self.options is None and self.injectors:
+        if self.row >= 0 and self.injection.options is None and self.injectors:
             raise InputError(
                 "Events and noise need the loop's `run` function. Pass `ctrl_variables` on to run_control."
             )
@@ -67,15 +80,21 @@ class Stage:
         # The loop runs the controllers already. Inside runpp they would meet the edits.
         options.pop("run_control", None)
         self._given_options, self._voltages = options, None
-        self._wants_trial = self.had_trial = False
-        self.edits.around(net, self._inject_and_solve, run, options)
-        if self._wants_trial:
-            self.had_trial = True
-            self.edits.around(net, self._inject_and_solve, run, options)
+        further, self._further = self._further, ()
+        self.injection.solve(net, run, options, lambda: [*self._inject(net), *further], self._amend)
+        self._voltages = cells(net, "res_bus", "vm_pu").tobytes() if self._injected or self.acts else None
 
-    def ask_for_trial(self) -> None:
-        """For an injector that first needs the results without itself: inject and solve once more, with `had_trial`."""
-        self._wants_trial = True
+    def solve_again(self, net: pandapowerNet, further: Sequence[GridEffect] = ()) -> None:
+        self._further = further
+        running_loop()["run"](net, **self._given_options)
+
+    def planned(self, net: pandapowerNet, with_curves: bool) -> SetPoints:
+        """This step's set points without noise and events, which the net never holds between solves."""
+        planned = EditedStep(net, Edits())
+        for background in self._injected if with_curves else ():
+            if background.is_planned:
+                background.write(self.row, planned)
+        return planned
 
     def lost_results(self, net: pandapowerNet) -> bool:
         """Whether a controller's own power flow, which has no injections, has replaced the last solve's results.
@@ -90,22 +109,34 @@ class Stage:
     def regain_results(self, net: pandapowerNet) -> None:
         """Solve again if the results were lost in `finalize_control`, after which the loop itself never does."""
         if self.lost_results(net) and in_time_series():
-            running_loop()["run"](net, **self._given_options)
+            self.solve_again(net)
 
-    def _inject_and_solve(self, net: pandapowerNet, run: Callable[..., object], options: dict[str, Any]) -> None:
-        acting = [injector for injector in self.injectors if injector.inject(net, self.edits)]
-        self.edits.apply(net)
-        units = net["gen"].index
-        try:
-            run(net, **options)
-        except BaseException:
-            # runpp adds two generators for each DC line, and leaves them if it is interrupted.
-            if len(net["gen"]) > len(units):
-                net["gen"] = net["gen"].loc[units]
-            raise
-        finally:
-            if self.options is None:
-                self.options = dict(net.get("_options", {}))
-        for injector in acting:
-            injector.amend_results(net, self.edits)
-        self._voltages = cells(net, "res_bus", "vm_pu").tobytes() if acting else None
+    def _inject(self, net: pandapowerNet) -> list[GridEffect]:
+        """Edit the net by the backgrounds and by the events that do so themselves. Return the others' effects."""
+        edits = self.injection.edits
+        set_points = EditedStep(net, edits)
+        for background in self._injected:
+            background.write(self.row, set_points)
+        if not (events := self.timetable.active(self.step)):
+            self.acts, self._edited = [], []
+            return []
+        self._edited = [one for one in events if hasattr(one, "act") and one.act(net, edits, self.step - one.start)]
+        for event in self._edited:
+            if not event.has_fired:
+                event.fire(self.step)
+        self.acts = acts_of(events, self.step, set_points)
+        for event, _, changes in self.acts:
+            if changes is not None and changes[0]:
+                event.measure(set_points, 0)
+                event.fire(self.step)
+        return [effect for act in self.acts for effect in act.effects if isinstance(effect, GridEffect)]
+
+    def _amend(self, net: pandapowerNet) -> None:
+        for event in self._edited:
+            event.amend_results(net, self.injection.edits)
+        for event in (act.event for act in self.acts):
+            # In a part of the grid that has no supply, the event has changed nothing yet.
+            if event.fired_at == self.step and event.strikes_the_grid():
+                rows = net["bus"].index.get_indexer(terminals(net, event.element))
+                if len(rows) and np.isnan(cells(net, "res_bus", "vm_pu")[rows]).all():
+                    event.fire(None)

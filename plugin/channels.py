@@ -8,8 +8,6 @@ from typing import NamedTuple
 from gridsentry.base.arguments import name_list
 from gridsentry.base.errors import unknown
 
-# The positions of a transformer's first and second tap changer.
-
 
 class SetPoint(NamedTuple):
     """The input column that a set point stands for, and the tables that have it."""
@@ -24,6 +22,7 @@ SET_POINTS = {
     "q_set_mvar": SetPoint("q_mvar", ("sgen", "storage")),
     "vm_set_pu": SetPoint("vm_pu", ("gen", "ext_grid")),
 }
+# The positions of a transformer's first and second tap changer.
 TAP_QUANTITIES = ("tap_pos", "tap2_pos")
 # Inputs of the grid that an operator knows exactly; a change of one is a known operation.
 STATUS_QUANTITIES = frozenset({*TAP_QUANTITIES, *SET_POINTS, "closed", "in_service", "step"})
@@ -34,14 +33,19 @@ TOGETHER_SEPARATOR = "+"
 
 _UNITS = {"pu": "pu", "mw": "MW", "mvar": "Mvar", "degree": "degrees", "ka": "kA", "kv": "kV", "percent": "%"}
 _CHANNEL = re.compile(r"([a-z][a-z0-9_]*)\.([0-9]+)\.([a-z][a-z0-9_]*)")
+# Some grids name their elements. A recording's own tags have dots too, so these must be of a known table and unit.
+_NAMED_CHANNEL = re.compile(
+    r"(bus|line|trafo3w|trafo|impedance|switch|ext_grid|s?gen|load|storage|shunt)\.([^.\s|+*?A-Z]+)\."
+    rf"([a-z][a-z0-9_]*_(?:{'|'.join(_UNITS)})|{'|'.join(sorted(STATUS_QUANTITIES))}|scaling)"
+)
 _BRANCH_END = re.compile(r"_(from|to|hv|mv|lv)(?=_)")
 
 
 class Channel(NamedTuple):
-    """A cell of a pandapower table: `line.0.p_from_mw` is ("line", 0, "p_from_mw")."""
+    """A cell of a pandapower table: `line.0.p_from_mw` is ("line", 0, "p_from_mw"). A name may be its number."""
 
     table: str
-    number: int
+    number: int | str
     quantity: str
 
     @property
@@ -79,14 +83,23 @@ class NameLists:
 
 def parse_channel(name: str) -> Channel | None:
     """Split a channel's name; None for any other name, such as a recording's own."""
-    match = _CHANNEL.fullmatch(name)
-    return Channel(match[1], int(match[2]), match[3]) if match else None
+    if match := _CHANNEL.fullmatch(name):
+        # Leading zeros make it a name.
+        return Channel(match[1], int(match[2]) if match[2] == str(int(match[2])) else match[2], match[3])
+    match = _NAMED_CHANNEL.fullmatch(name)
+    return Channel(*match.groups()) if match else None
 
 
 def element_of(name: str) -> str:
     """`bus.116` for `bus.116.vm_pu`; any other name stands for itself."""
     channel = parse_channel(name)
     return channel.element if channel else name
+
+
+def struck_elements(element: str | None) -> list[str]:
+    """The elements of an event: both of `bus.3+bus.4`. A recording's own name stays whole, whatever it holds."""
+    parts = (element or "").split(TOGETHER_SEPARATOR)
+    return parts if all(parse_channel(f"{part}.p_mw") for part in parts) else [element] if element else []
 
 
 def measure_of(name: str) -> str:

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg.blas import ddot
 
 from gridsentry.base.arguments import whole_number
-from gridsentry.base.arrays import Floats
+from gridsentry.base.arrays import Flags, Floats
 from gridsentry.base.errors import InputError
 from gridsentry.base.logs import StepLog, StepRecord
 from gridsentry.base.seeds import random_stream
@@ -107,6 +107,25 @@ class Sentry:
             for episode in opened:
                 self._on_detection(episode)
         return opened
+
+    def update_block(self, steps: range, values: Floats, solved: Flags) -> list[Episode]:
+        """`update` for a row of values at each step. Without monitors, the rows are logged all at once."""
+        if self._watches or self._budget.needs_clock or (self._steps and steps[0] <= self._steps.last):
+            rows = zip(steps, values, solved, strict=True)
+            return [
+                episode for step, row, is_solved in rows for episode in self.update(step, row if is_solved else None)
+            ]
+        values = np.where(solved[:, None] & (np.abs(values) <= MAX_READING), values, np.nan)
+        with self._lock:
+            doubtful = values[np.isnan(values[:, self._meter_columns[0]])]
+            self._missing_steps += int(np.isnan(doubtful[:, self._meter_columns]).all(axis=1).sum())
+            self._readings.write_rows(len(self._steps), values)
+            self._steps.extend(steps)
+        return []
+
+    @property
+    def steps_seen(self) -> int:
+        return len(self._steps)
 
     def result(
         self,

@@ -15,11 +15,11 @@ from gridsentry.cases.runner import Study
 from gridsentry.cases.scenario.schema import Scenario
 from gridsentry.cases.validation.small_steps import simbench_scenario, small_step_scenario
 from gridsentry.controllers import grid_model
-from gridsentry.controllers.elements import buses_of_elements
+from gridsentry.simulation.elements import buses_of_elements
 
 ROOT = Path(__file__).parents[2]
 CACHE = ROOT / "runs" / "field-readings"
-SIMULATOR = ("controllers", "plugin/simulation", "cases/grids", "cases/campaign", "cases/profiles.py")
+SIMULATOR = ("controllers", "plugin/simulation", "plugin/runs", "cases/grids", "cases/campaign", "cases/profiles.py")
 METER_ERRORS = {
     "heavy tails": {"noise_tails": 4},
     "noise with memory": {"noise_memory": 0.6},
@@ -105,9 +105,9 @@ def simulated(scenario: Scenario, passing_folder: str = "\0") -> Stream:
 
 def _simulate(scenario: Scenario) -> Stream:
     study = Study(scenario)
-    shared = {"elements": buses_of_elements(study.net), "seed": scenario.seed}
+    shared = {"elements": buses_of_elements(study.grid), "seed": scenario.seed}
     if scenario.meters.set == "scada":
-        shared["grid"] = grid_model(study.net, scenario.model_error, scenario.seed)
+        shared["grid"] = grid_model(study.grid, scenario.model_error, scenario.seed)
     study.run()
     result = study.result()
     shared["noise"] = result.tables["noise"]["sigma"].to_numpy()

@@ -36,8 +36,8 @@ def site_of(
         return Site()
     # Only now, since a recording without a grid needs no pandapower.
     from gridsentry.controllers import grid_model
-    from gridsentry.controllers.elements import buses_of_elements
-    from gridsentry.controllers.layout import layout_tables
+    from gridsentry.simulation.elements import buses_of_elements
+    from gridsentry.simulation.layout import layout_tables
 
     net = load_grid(str(settings.grid)) if net is None else net
     _check_channels(net, channels)

@@ -3,27 +3,32 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pandapower.auxiliary import pandapowerNet
-from pandapower.topology import unsupplied_buses
-
 from gridsentry.base.errors import InputError
 from gridsentry.cases.scenario.schema import Scenario
 from gridsentry.cases.scenario.sections import at_key, construct
-from gridsentry.channels import is_status
-from gridsentry.controllers.backgrounds import TableProfile
-from gridsentry.controllers.channel_plan import ChannelPlan
-from gridsentry.controllers.elements import terminals
-from gridsentry.controllers.event import Event
-from gridsentry.controllers.kinds import event_class
-from gridsentry.controllers.meter_events import MeterEvent
-from gridsentry.controllers.outages import GeneratorTrip
+from gridsentry.simulation.backgrounds import Background, TableProfile
+from gridsentry.simulation.elements import terminals
+from gridsentry.simulation.events.equipment import GeneratorTrip
+from gridsentry.simulation.events.event import Event
+from gridsentry.simulation.events.kinds import EVENT_KINDS, event_class
+from gridsentry.simulation.tables import Grid
+from gridsentry.simulation.topology import bus_graph, slack_buses, unsupplied_buses
 
 _SWITCHED_TABLES = ("switch", "line", "trafo", "bus")
 
 
-def add_event(net: pandapowerNet, table: Mapping[str, Any], scenario: Scenario, plan: ChannelPlan) -> Event:
+def make_event(grid: Grid, table: Mapping[str, Any], scenario: Scenario, plugins: Mapping[str, type] | None) -> Event:
     parameters = dict(table)
-    event = construct(event_class(parameters.pop("kind", None)), parameters, net)
+    kind = parameters.pop("kind", None)
+    try:
+        event = construct(event_class(kind, plugins), parameters, grid)
+        if not hasattr(event, "start"):
+            raise InputError(f"The constructor of a {kind} must end with super().__init__(net, element, start, stop).")
+        event.first_effects()
+    except Exception as error:
+        if isinstance(error, InputError) or kind in EVENT_KINDS:
+            raise
+        raise InputError(f"The {kind!r} event raised {type(error).__name__}: {error}") from error
     first = scenario.baseline if scenario.monitors else 0
     if not 0 <= event.start < scenario.steps:
         raise InputError(
@@ -35,31 +40,34 @@ def add_event(net: pandapowerNet, table: Mapping[str, Any], scenario: Scenario, 
             f"`start` {event.start} is inside the baseline, where monitors would learn the event as normal. "
             f"The earliest start is {first}; or lower `baseline_steps`."
         )
-    if isinstance(event, MeterEvent):
-        event.check_meters(plan.meters)
     return event
 
 
-def check_effects(net: pandapowerNet, events: Sequence[Event], profile: TableProfile | None) -> None:
+def check_effects(grid: Grid, events: Sequence[Event], profile: Background | None) -> None:
     """Refuse an event that would change nothing. Where that rests on a controller, only the run can tell."""
-    driven = {getattr(one, "element", None) for one in net.controller["object"][net.controller["in_service"]]}
-    switched = not driven.isdisjoint(_SWITCHED_TABLES) or (profile and any(map(is_status, profile.cells)))
-    unsupplied = unsupplied_buses(net) if events and not switched else set()
+    controllers = grid["controller"]["object"][grid["controller"]["in_service"]] if "controller" in grid else ()
+    driven = {getattr(one, "element", None) for one in controllers}
+    switched = not driven.isdisjoint(_SWITCHED_TABLES) or (profile and profile.statuses())
+    unsupplied = unsupplied_buses(bus_graph(grid), slack_buses(grid)) if events and not switched else set()
     for number, event in enumerate(events):
         with at_key(f"events.{number}"):
-            if not isinstance(event, MeterEvent) and unsupplied.issuperset(terminals(net, event.element)):
+            if (
+                unsupplied
+                and event.strikes_the_grid()
+                and unsupplied.issuperset(terminals(grid, event.element) or [None])
+            ):
                 raise InputError(f"{event.element} has no supply, so the event would change nothing. Choose another.")
-            if "sgen" not in driven and _is_idle_trip(net, event, profile):
+            if "sgen" not in driven and _is_idle_trip(grid, event, profile):
                 raise InputError(
                     f"{event.element} is idle at step {event.start}, so its trip would change nothing. "
                     "Choose another unit or step."
                 )
 
 
-def _is_idle_trip(net: pandapowerNet, event: Event, profile: TableProfile | None) -> bool:
+def _is_idle_trip(grid: Grid, event: Event, profile: Background | None) -> bool:
     """Whether the event trips a static generator that delivers nothing at its start."""
     if not isinstance(event, GeneratorTrip) or event.table != "sgen":
         return False
-    unit = net.sgen.loc[event.unit]
-    written = {name: profile and profile.value(f"{event.element}.{name}", event.start) for name in ("p_mw", "q_mvar")}
+    unit, table = grid["sgen"].loc[event.unit], profile if isinstance(profile, TableProfile) else None
+    written = {name: table and table.value(f"{event.element}.{name}", event.start) for name in ("p_mw", "q_mvar")}
     return not any(unit["scaling"] * (unit[name] if value is None else value) for name, value in written.items())

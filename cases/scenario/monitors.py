@@ -7,11 +7,12 @@ from gridsentry.base.errors import InputError
 from gridsentry.cases.scenario.sections import at_key, construct
 from gridsentry.monitors.kinds import is_ours, monitor_class, name_monitors, parameters_of
 from gridsentry.protocol import Monitor
+from gridsentry.simulation.events.kinds import is_event_class
 
 
 def build_monitors(tables: Sequence[Mapping[str, Any]], plugins: Mapping[str, type] | None) -> dict[str, Monitor]:
     """A fresh monitor for each table, by name."""
-    monitors = []
+    monitors, plugins = [], {kind: one for kind, one in (plugins or {}).items() if not is_event_class(one)}
     for number, table in enumerate(tables):
         with at_key(f"monitors.{number}"):
             parameters = dict(table)

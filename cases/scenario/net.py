@@ -1,27 +1,36 @@
-"""What a scenario changes in its grid before the run: base loads, tap controllers, redispatch and random load."""
+"""What a scenario changes in its pandapower net before the run: base loads and tap controllers."""
 
 from typing import Any
 
 import pandapower as pp
 from pandapower.auxiliary import pandapowerNet
 from pandapower.control import DiscreteTapControl
-from pandapower.timeseries import OutputWriter
 
 from gridsentry.base.errors import InputError
+from gridsentry.cases.grid_cache import fresh_grid
+from gridsentry.cases.grids.saved_controllers import check_saved_controllers
 from gridsentry.cases.scenario.schema import BaseLoad, Scenario, TapController
-from gridsentry.controllers.backgrounds import LoadNoise
-from gridsentry.controllers.elements import find_bus, find_element
+from gridsentry.cases.scenario.sections import at_key
 from gridsentry.controllers.observer import Observer
-from gridsentry.controllers.redispatch import SWAP_STEPS, Redispatch
+from gridsentry.simulation.elements import find_bus, find_element
 
 _START = ("init_vm_pu", "init_va_degree")
 
 
-def drop_observers(net: pandapowerNet) -> None:
+def scenario_net(scenario: Scenario) -> pandapowerNet:
     """A saved net keeps its other controllers, but the scenario says what is metered and logged."""
-    net.controller = net.controller.loc[[not isinstance(one, Observer) for one in net.controller["object"]]].copy()
+    net = fresh_grid(scenario.grid)
+    if len(net.controller):
+        net.controller = net.controller.loc[[not isinstance(one, Observer) for one in net.controller["object"]]].copy()
     net.pop("output_writer", None)
-    OutputWriter(net, log_variables=[])
+    check_saved_controllers(net, scenario.steps)
+    for number, load in enumerate(scenario.loads):
+        with at_key(f"loads.{number}"):
+            set_base_load(net, load)
+    for number, tap_controller in enumerate(scenario.tap_controllers):
+        with at_key(f"tap_controllers.{number}"):
+            add_tap_controller(net, tap_controller)
+    return net
 
 
 def power_flow_options(net: pandapowerNet, scenario: Scenario) -> dict[str, Any]:
@@ -61,21 +70,3 @@ def add_tap_controller(net: pandapowerNet, settings: TapController) -> None:
         net.trafo["tap_changer_type"] = net.trafo["tap_changer_type"].astype(object)
         net.trafo.loc[trafo, "tap_changer_type"] = "Ratio"
     DiscreteTapControl(net, trafo, settings.vm_lower_pu, settings.vm_upper_pu)
-
-
-def add_redispatch(net: pandapowerNet, scenario: Scenario) -> None:
-    background = scenario.background
-    p_mw, every, units = background.redispatch_mw, background.redispatch_every, background.redispatch_units
-    if p_mw is None and (every or (units is not None and not background.schedule_steps)):
-        raise InputError("The key 'redispatch_mw' is missing: the output that two units swap.")
-    if p_mw or background.schedule_steps:
-        steps = background.schedule_steps or 1
-        Redispatch(net, p_mw or 0, every=every or SWAP_STEPS, units=units, schedule_steps=steps, seed=scenario.seed)
-
-
-def add_load_noise(net: pandapowerNet, scenario: Scenario) -> None:
-    background = scenario.background
-    if background.load_noise:
-        LoadNoise(net, background.load_noise, memory=background.load_noise_memory, seed=scenario.seed)
-    if background.sgen_noise:
-        LoadNoise(net, background.sgen_noise, memory=background.sgen_noise_memory, seed=scenario.seed, element="sgen")

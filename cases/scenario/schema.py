@@ -62,8 +62,8 @@ class Background(Section):
 
 
 class BaseLoad(Section):
-    load: int | None = None
-    bus: int | None = None
+    load: int | str | None = None
+    bus: int | str | None = None
     bus_name: str | int | None = None
     p_mw: float | None = None
     q_mvar: float | None = None
@@ -76,8 +76,10 @@ class TapController(Section):
 
 
 class PowerFlow(Section):
-    """`fast` chooses between our power flow and pandapower's; the rest are options of `runpp`."""
+    """`fast` chooses between our power flow and pandapower's; the keys after it are options of `runpp`."""
 
+    engine: Literal["auto", "timeseries", "block", "power-grid-model", "opendss"] = "auto"
+    phases: Literal[1, 3] | None = None
     fast: bool = True
     algorithm: Literal["nr", "iwamoto_nr", "bfsw", "gs", "fdbx", "fdxb"] | None = None
     calculate_voltage_angles: bool | None = None
@@ -100,7 +102,7 @@ class PowerFlow(Section):
     lightsim2grid: bool | None = None
 
     def runpp_options(self) -> dict[str, Any]:
-        return self.model_dump(exclude_none=True, exclude={"fast"})
+        return self.model_dump(exclude_none=True, exclude={"engine", "phases", "fast"})
 
 
 class MeterSettings(Section):

@@ -67,11 +67,23 @@ def construct(make: Callable[..., Built], table: Mapping[str, Any], *leading: An
     return make(*leading, **arguments)
 
 
+def takes_whole_number(make: type, key: str) -> bool:
+    return _annotations(make).get(key) in (int, int | None)
+
+
+@cache
+def _annotations(make: type) -> dict[str, Any]:
+    try:
+        return get_type_hints(make.__init__)  # type: ignore[misc]
+    except NameError:
+        return {}
+
+
 @cache
 def _adapter(make: type, key: str) -> TypeAdapter | None:
     try:
-        return TypeAdapter(get_type_hints(make.__init__)[key])  # type: ignore[misc]
-    except (KeyError, NameError, PydanticUserError):
+        return TypeAdapter(_annotations(make)[key])
+    except (KeyError, PydanticUserError):
         # A user's class need not have annotations, or ones that describe data.
         return None
 

@@ -12,10 +12,11 @@ from scipy.special import chdtri
 
 from gridsentry.base.arrays import Floats
 from gridsentry.channels import parse_channel
-from gridsentry.controllers.meters import Meters, power_noise_mw
 from gridsentry.controllers.readout import Readout
+from gridsentry.controllers.site import NetSite
 from gridsentry.grid.estimator import StateEstimator
 from gridsentry.protocol import Context, Episode, Finding
+from gridsentry.simulation.meters import Meters, power_noise_mw
 
 MEASUREMENT_TYPES = {"vm_pu": "v", "va_degree": "va", "p_mw": "p", "q_mvar": "q", "i_ka": "i"}
 
@@ -46,7 +47,7 @@ class TextbookMonitor:
 def snapshot(net: pandapowerNet) -> tuple[list[str], Floats, Floats]:
     """A solved net's `scada` channels, their true values and their noise."""
     meters = Meters("scada")
-    channels = meters.select(net, seed=0)
+    channels = meters.select(NetSite(net), seed=0)
     true = Readout(channels, len(channels)).results(net)
     return channels, true, meters.default_noise(net, channels, power_noise_mw(net))
 

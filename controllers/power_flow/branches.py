@@ -16,17 +16,21 @@ _ROWS = {
     "impedance": np.arange(I_MAX),
 }
 _SWITCH_FLOWS = [P_FROM, Q_FROM, P_TO, Q_TO]
+FLOWS = frozenset(
+    f"{name}_{end}_{unit}" for name, unit in (("p", "mw"), ("q", "mvar")) for end in ("from", "to", "hv", "lv")
+)
 SQRT3 = np.sqrt(3)
 
 
 class Branches:
     def __init__(self, net: pandapowerNet, network: Network) -> None:
         self._spans = {table: network.branches(table) for table in network.lookups["branch"]}
-        self._kv = SQRT3 * network.base_kv[network.end_nodes]
+        self._kv = SQRT3 * network.base_kv[network.end_nodes, None]
         self._percent_per_unit = np.zeros(network.end_nodes.shape)
         self._rated_by_power = np.zeros(network.end_nodes.shape[1], bool)
         self._unrated = np.empty(0, np.intp)
         self._rate(net, by_power=network.options["trafo_loading"] == "power")
+        self._percent_per_unit, self._rated_by_power = self._percent_per_unit[..., None], self._rated_by_power[:, None]
         self._switches = _Switches(net, network) if len(net.switch) else None
 
     def _rate(self, net: pandapowerNet, by_power: bool) -> None:
@@ -48,12 +52,19 @@ class Branches:
             self._percent_per_unit[1, hv_stop : span.stop] = percent[1:].ravel()
             self._rated_by_power[span] = by_power
 
-    def results(self, network: Network, voltage: Complexes, polar: Floats) -> dict[str, Floats]:
-        """Return the tables by element, one row per column. `xward` holds only its inner branch."""
-        power = network.flows.power(voltage).reshape(2, -1) * network.base_mva
-        every = np.empty((LOADING + 1, power.shape[1]))
+    def results(self, network: Network, voltage: Complexes, polar: Floats, only_flows: bool) -> dict[str, Floats]:
+        """Return the tables by element, as columns, rows and steps. `xward` holds only its inner branch.
+
+        With `only_flows`, a table may stop after its first columns, which are the `FLOWS`.
+        """
+        power = network.flows.power(voltage).reshape(2, -1, voltage.shape[1])
+        power *= network.base_mva
+        only_flows = only_flows and self._spans.keys().isdisjoint(("trafo3w", "xward"))
+        every = np.empty((P_LOSS if only_flows else LOADING + 1, *power.shape[1:]))
         every[P_FROM:P_LOSS:2] = power.real
         every[Q_FROM:P_LOSS:2] = power.imag
+        if only_flows:
+            return {table: every[:, span] for table, span in self._spans.items() if table in _ROWS}
         np.add(every[P_FROM:P_TO], every[P_TO:P_LOSS], out=every[P_LOSS:I_FROM])
         vm, va = polar.take(network.end_nodes, axis=1)
         every[VM_FROM:LOADING:2] = vm
@@ -82,7 +93,7 @@ def _three_windings(star: Floats, loading: Floats) -> Floats:
     """Join three branches: from the hv bus to the star point, and from there to the mv and lv buses."""
     hv, mv, lv = np.split(star, 3, axis=1)
     power = [hv[P_FROM:P_TO], mv[P_TO:P_LOSS], lv[P_TO:P_LOSS]]
-    from_ends, to_ends = loading.reshape(2, 3, -1)
+    from_ends, to_ends = loading.reshape(2, 3, *hv.shape[1:])
     return np.vstack(
         [
             *power,
@@ -118,14 +129,14 @@ class _Switches:
             branches[self._with_impedance] = np.r_[self._own_branches]
         self._carrying = np.flatnonzero(closed & (branches >= 0))
         self._sources = (rows * network.end_nodes.shape[1] + branches)[self._carrying]
-        self._percent_per_ka = 100 / switch.in_ka.to_numpy(float) if "in_ka" in switch else np.nan
-        self._blank = np.full((2 + len(_SWITCH_FLOWS), len(switch)), np.nan)
+        self._percent_per_ka = 100 / switch.in_ka.to_numpy(float)[:, None] if "in_ka" in switch else np.nan
+        self._blank = np.full((2 + len(_SWITCH_FLOWS), len(switch), 1), np.nan)
         self._blank[0, ~closed] = 0
 
     def results(self, every: Floats) -> Floats:
-        table = self._blank.copy()
+        table = self._blank.repeat(every.shape[2], axis=2)
         current = table[0]
-        current[self._carrying] = every.take(self._sources)
+        current[self._carrying] = every.reshape(-1, every.shape[2])[self._sources]
         np.multiply(current, self._percent_per_ka, out=table[1])
         if len(self._with_impedance):
             table[2:, self._with_impedance] = every[_SWITCH_FLOWS, self._own_branches]

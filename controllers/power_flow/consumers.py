@@ -1,4 +1,4 @@
-"""Elements whose power is given, as such or as an admittance. Arrays have a row for P and one for Q."""
+"""Elements whose power is given, as such or as an admittance. Arrays run over P and Q, elements and steps."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -60,13 +60,20 @@ class Totals:
 
     def __init__(self, groups: Sequence[tuple[Integers, int]], size: int) -> None:
         places = np.concatenate([places for places, _ in groups])
-        self._signs = np.concatenate([np.full(len(places), float(sign)) for places, sign in groups])
-        self._bins = np.concatenate([2 * places, 2 * places + 1]).astype(np.intp)
-        self._size = 2 * size
+        self._signs = np.concatenate([np.full((len(places), 1), float(sign)) for places, sign in groups])
+        self._places, self._size = places.astype(np.intp)[:, None], size
+        self._single_bins = self._bins(1)
 
     def __call__(self, powers: Sequence[Floats]) -> Complexes:
-        signed = np.concatenate(powers, axis=1) * self._signs
-        return np.bincount(self._bins, signed.ravel(), self._size).view(complex)
+        signed = np.concatenate(powers, axis=1)
+        signed *= self._signs
+        steps = signed.shape[2]
+        bins = self._single_bins if steps == 1 else self._bins(steps)
+        return np.bincount(bins, signed.ravel(), 2 * self._size * steps).view(complex).reshape(-1, steps)
+
+    def _bins(self, steps: int) -> Integers:
+        real_parts = 2 * (self._places * steps + np.arange(steps))
+        return np.concatenate([real_parts, real_parts + 1], axis=None)
 
 
 class Consumers:
@@ -81,14 +88,17 @@ class Consumers:
                 buses = net[table].bus.to_numpy()
                 # `in_service` is read at every step, unless the element is also an admittance.
                 on = network.active[table] if table in _SHUNTS else np.isin(buses, network.active["bus_is_idx"])
-                self._tables.append((table, formula, None if on.all() else on))
+                self._tables.append((table, formula, None if on.all() else on[:, None]))
                 self.places.append((buses, -1 if table.endswith("sgen") else 1))
 
     def powers(self, live: Mapping[str, Live]) -> dict[str, Floats]:
-        return {
-            table: formula(live[table]) if on is None else formula(live[table]) * on
-            for table, formula, on in self._tables
-        }
+        """`live` has a value for each element, or a row of steps."""
+        powers = {}
+        for table, formula, on in self._tables:
+            power = formula(live[table])
+            power = power[..., None] if power.ndim == 2 else power
+            powers[table] = power if on is None else power * on
+        return powers
 
 
 class Shunts:
@@ -106,14 +116,14 @@ class Shunts:
                     rated = np.array((frame.p_mw, frame.q_mvar), float) * frame.step.to_numpy(float) * ratio**2
                 else:
                     rated = np.array((frame.pz_mw, frame.qz_mvar), float)
-                self._tables.append((table, nodes, rated * network.active[table]))
+                self._tables.append((table, nodes, (rated * network.active[table])[..., None]))
                 self.places.append((buses, 1))
 
     def results(self, voltage: Complexes) -> dict[str, Floats]:
         """Return P, Q and the voltage, which pandapower gives as zero at a dead bus."""
         tables: dict[str, Floats] = {}
         for table, nodes, rated in self._tables:
-            values = tables[table] = np.empty((3, len(nodes)))
+            values = tables[table] = np.empty((3, len(nodes), voltage.shape[1]))
             vm = np.abs(voltage[nodes], out=values[2])
             np.multiply(rated, vm * vm, out=values[:2])
         return tables

@@ -2,16 +2,17 @@
 
 import logging
 import weakref
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from pandapower import pandapowerNet, runpp
 from pandapower.auxiliary import NUMBA_INSTALLED
 
-from gridsentry.base.arrays import Floats
+from gridsentry.base.arrays import Flags, Floats
 from gridsentry.controllers.power_flow.coverage import reasons_to_hand_back
 from gridsentry.controllers.power_flow.inputs import Inputs
-from gridsentry.controllers.power_flow.model import Model
+from gridsentry.controllers.power_flow.model import Model, Wanted
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +38,17 @@ def fast_power_flow(net: pandapowerNet, **options: Any) -> None:
         weakref.finalize(net, _caches.pop, id(net))
     net["converged"] = False
     cache.run(net, options)
+
+
+def solve_steps(
+    net: pandapowerNet, columns: Mapping[tuple[str, str], Floats], steps: int, wanted: Wanted | None
+) -> tuple[dict[str, Floats], Flags]:
+    """Straight after `fast_power_flow(net)`, solve the same net with these powers, each as rows by steps.
+
+    Return the tables as arrays of columns, rows and steps, and which steps were solved. The others need their own call.
+    """
+    with np.errstate(all="ignore"):
+        return _caches[id(net)].solve_steps(columns, steps, wanted)
 
 
 def forget(net: pandapowerNet) -> None:
@@ -80,6 +92,12 @@ class _Cache:
             model = self._build(net, options)
         self._take()
         self._keep(_Known(self._inputs.structure, self._inputs.status, model))
+
+    def solve_steps(
+        self, columns: Mapping[tuple[str, str], Floats], steps: int, wanted: Wanted | None
+    ) -> tuple[dict[str, Floats], Flags]:
+        model = self._latest_first[0].model
+        return model.solve_steps(self._inputs, columns, steps, wanted) if model else ({}, np.zeros(steps, bool))
 
     def _take(self) -> _Known | None:
         for position, (structure, status, _) in enumerate(self._latest_first):
@@ -128,7 +146,7 @@ def _stock(net: pandapowerNet, options: dict[str, Any], numba: bool) -> None:
 def _first_difference(net: pandapowerNet, results: dict[str, Floats]) -> str | None:
     slack = CHECK_TOLERANCES * net["_options"]["tolerance_mva"] * len(net.bus) * max(net.sn_mva, 1)
     for table, values in results.items():
-        stock = net[f"res_{table}"].to_numpy(float).T
+        stock = net[f"res_{table}"].to_numpy(float).T[..., None]
         if stock.shape != values.shape or not np.allclose(values, stock, 1e-4, 1e-5 + slack, equal_nan=True):
             return table
     return None

@@ -6,13 +6,16 @@ import numpy as np
 from pandapower import pandapowerNet
 from pandapower.pypower.idx_gen import GEN_BUS, QMAX, QMIN, SL_FAC, VG
 
-from gridsentry.base.arrays import Complexes, Flags, Floats
+from gridsentry.base.arrays import Complexes, Flags, Floats, Integers
 from gridsentry.controllers.power_flow.inputs import Live
 from gridsentry.controllers.power_flow.network import Network
 
 
 class Generators:
-    """The units in service, in pandapower's internal order, and its rules for sharing a node's power."""
+    """The units in service, in pandapower's internal order, and its rules for sharing a node's power.
+
+    Powers run over P and Q, units and steps.
+    """
 
     def __init__(self, net: pandapowerNet, network: Network) -> None:
         units, internal = net["_ppc"]["gen"], net["_ppc"]["internal"]
@@ -41,25 +44,27 @@ class Generators:
     def _share_active_power(self, slack_weights: Floats) -> None:
         """Slack units at a node share equally: on top of their schedules if they have weights."""
         weighted = self._at_node(np.where(self._balancing, slack_weights, 0.0)) > 0
-        self._p_share = np.where(self._balancing, 1 / self._at_node(self._balancing), 0.0)
-        self._scheduled = weighted | ~self._balancing
+        self._p_share = np.where(self._balancing, 1 / self._at_node(self._balancing), 0.0)[:, None]
+        self._scheduled = (weighted | ~self._balancing)[:, None]
 
     def _share_reactive_power(self) -> None:
         """Units at a node stand at the same point of their ranges, or share equally if they have none."""
         lowest, highest = self._at_node(self._q_min), self._at_node(self._q_max)
         equally = (lowest == highest) | (len(self.nodes) == 1)
         by_range = (self._q_max - self._q_min) / (highest - lowest)
-        self._q_share = np.where(equally, 1 / self._at_node(np.ones(len(self.nodes))), by_range)
-        self._q_offset = np.where(equally, 0.0, self._q_min - lowest * by_range)
+        self._q_share = np.where(equally, 1 / self._at_node(np.ones(len(self.nodes))), by_range)[:, None]
+        self._q_offset = np.where(equally, 0.0, self._q_min - lowest * by_range)[:, None]
 
-    def schedule(self, live: Mapping[str, Live]) -> Floats:
+    def schedule(self, live: Mapping[str, Live], steps: int) -> Floats:
         """Return each unit's P and Q before the power flow adds its part."""
-        power = np.zeros((2, len(self.nodes)))
+        power = np.zeros((2, len(self.nodes), steps))
         for table, (span, rows, _) in self._tables.items():
             if table == "gen":
-                power[0, span] = (live[table]["p_mw"] * live[table]["scaling"])[rows]
+                power[0, span] = np.asarray(live[table]["p_mw"] * live[table]["scaling"], float).reshape(-1, steps)[
+                    rows
+                ]
             elif table == "dcline":
-                power[0, span] = _terminal_powers(live[table])[rows]
+                power[0, span] = _terminal_powers(live[table]).reshape(-1, steps)[rows]
         return power * self._scheduled
 
     def set_points(self, live: Mapping[str, Live]) -> Complexes | None:
@@ -87,10 +92,13 @@ class Generators:
         self._seen, self._set_points = seen, magnitude * np.exp(1j * angle)
         return self._set_points
 
-    def output(self, schedule: Floats, shortfall: Complexes) -> Floats:
-        """Return each unit's P and Q, given what each node needs beyond the schedule, in MVA."""
-        needed = shortfall[self.nodes]
+    def output(self, schedule: Floats, needed: Complexes) -> Floats:
+        """Return each unit's P and Q, given what its node needs beyond the schedule, in MVA."""
         return np.array((schedule[0] + self._p_share * needed.real, self._q_offset + self._q_share * needed.imag))
+
+    def violations(self, q_mvar: Floats) -> Integers:
+        """1 for each unit and step above its upper limit, and -1 below its lower."""
+        return (q_mvar > self._q_max[:, None]).astype(np.int8) - (q_mvar < self._q_min[:, None])
 
     def limit(self, q_mvar: Floats, held: Floats) -> Floats | None:
         """Add the units beyond a reactive limit to `held`, the Q of each unit at one and NaN of the others.
@@ -113,7 +121,7 @@ class Generators:
             if table != "ext_grid":
                 values = np.concatenate([values, polar[::-1].take(self.nodes[span], axis=1)])
             if len(rows) < count:
-                running, values = values, np.zeros((len(values), count))
+                running, values = values, np.zeros((len(values), count, values.shape[2]))
                 values[:, rows] = running
             tables[table] = _join_terminals(values) if table == "dcline" else values
         return tables
@@ -128,7 +136,7 @@ def _terminal_powers(live: Live) -> Floats:
     wanted, loss_percent, loss_mw = np.array((live["p_mw"], live["loss_percent"], live["loss_mw"]), float)
     sent = np.abs(wanted)
     received = sent * (1 - loss_percent / 100) - loss_mw
-    return np.where(wanted > 0, (received, -sent), (-sent, received)).ravel("F")
+    return np.where(wanted > 0, (received, -sent), (-sent, received)).swapaxes(0, 1)
 
 
 def _join_terminals(units: Floats) -> Floats:

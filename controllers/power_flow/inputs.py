@@ -74,6 +74,12 @@ _OPTIONS = {
 }
 
 
+def varies_freely(table: str, column: str) -> bool:
+    """Whether a column may differ among steps that are solved together. These are the loads' and units' powers."""
+    is_power = column == "scaling" or (column.startswith(("p_", "q_")) and column.endswith(("_mw", "_mvar")))
+    return is_power and table in ("load", "sgen", "storage", "gen", "asymmetric_load", "asymmetric_sgen")
+
+
 class _Table:
     def __init__(self, name: str, frame: pd.DataFrame) -> None:
         self.storage = Storage(frame)

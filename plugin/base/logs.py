@@ -26,13 +26,23 @@ class StepLog:
 
     def write(self, row: int, value: Any) -> None:
         number, offset = divmod(row, BLOCK_ROWS)
+        self._block(number)[offset] = value
+
+    def write_rows(self, row: int, values: NDArray) -> None:
+        while len(values):
+            number, offset = divmod(row, BLOCK_ROWS)
+            part, values = values[: BLOCK_ROWS - offset], values[BLOCK_ROWS - offset :]
+            self._block(number)[offset : offset + len(part)] = part
+            row += len(part)
+
+    def _block(self, number: int) -> NDArray:
         block = self._blocks.get(number)
         if block is None:
             block = self._blocks[number] = self._blank_rows(BLOCK_ROWS)
             if self._keep is not None:
-                oldest = (row - self._keep) // BLOCK_ROWS
+                oldest = (number * BLOCK_ROWS - self._keep) // BLOCK_ROWS
                 self._blocks = {kept: rows for kept, rows in self._blocks.items() if kept >= oldest}
-        block[offset] = value
+        return block
 
     def read(self, rows: range) -> NDArray:
         """Return a copy of these rows; one that was never written is blank."""
@@ -70,6 +80,14 @@ class StepRecord:
         else:
             self._runs.append(range(step, step + 1))
         self._count += 1
+
+    def extend(self, steps: range) -> None:
+        """Record evenly spaced steps that are later than all before them."""
+        for step in steps[:3]:
+            self.add(step)
+        if len(steps) > 3:
+            self._runs[-1] = range(self._runs[-1].start, steps[-1] + 1, steps.step)
+            self._count += len(steps) - 3
 
     def latest(self, count: int) -> Integers:
         """The last `count` steps."""

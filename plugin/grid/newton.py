@@ -1,10 +1,13 @@
 """Newton's method for a series of similar power flows: warm starts on a factorisation kept while it pays."""
 
+from functools import partial
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import SuperLU, splu
 
-from gridsentry.base.arrays import Complexes, Floats, Integers
+from gridsentry.base.arrays import Complexes, Flags, Floats, Integers
+from gridsentry.grid.chord import MOST_DENSE_UNKNOWNS, Chord, dense_inverse
 from gridsentry.grid.power import PowerEquations
 
 # On an old factorisation the error falls linearly and would stop just inside the tolerance, where a full
@@ -19,6 +22,10 @@ MAX_FACTORISATIONS = 5
 # After a longer way, in log-magnitude or radians, the solution may not be the one that a cold start finds.
 TRUSTED_MAGNITUDE_MOVE = 0.2
 TRUSTED_ANGLE_MOVE = 1.0
+# So many steps are iterated together. They fit the processor's cache, and start from a solution that is near.
+STEPS_AT_ONCE, FEWEST_AT_ONCE = 64, 4
+# Their Jacobian is renewed when they have taken more iterations than this.
+MOST_CHORD_ITERATIONS = 9
 
 
 class NewtonSolver:
@@ -45,6 +52,8 @@ class NewtonSolver:
         self._factors: SuperLU | None = None
         self._fewest_iterations = MAX_ITERATIONS
         self._surplus_iterations = 0
+        self._chord: Chord | None = None
+        self._dense_pays = len(self._unknowns) <= MOST_DENSE_UNKNOWNS
 
     def solve(self, equations: PowerEquations, injection: Complexes, set_points: Complexes, tolerance: float) -> bool:
         """Say whether a trusted solution was found; if not, the last one stays.
@@ -85,6 +94,49 @@ class NewtonSolver:
             previous_error = error
         self._factors = None
         return False
+
+    def solve_many(
+        self, equations: PowerEquations, injections: Complexes, set_points: Complexes, tolerance: float
+    ) -> tuple[Complexes, Complexes, Flags]:
+        """`solve` for each column of `injections`. Return their voltages and powers, and which were solved."""
+        voltages, powers = np.ones((2, *injections.shape), complex)
+        solved = np.zeros(injections.shape[1], bool)
+
+        def alone(column: int) -> bool:
+            solved[column] = self.solve(equations, injections[:, column], set_points, tolerance)
+            voltages[:, column], powers[:, column] = self.voltage, self.power
+            return bool(solved[column])
+
+        if not alone(0):
+            return voltages, powers, solved
+        start = self.voltage
+        for first in range(1, len(solved), STEPS_AT_ONCE):
+            part = slice(first, first + STEPS_AT_ONCE)
+            columns = np.arange(len(solved))[part]
+            if len(columns) > FEWEST_AT_ONCE and (chord := self._chord_at(equations, start)):
+                voltages[:, part], powers[:, part], solved[part] = chord.solve(injections[:, part], start, tolerance)
+                self._judge(chord, solved[part])
+            # Each of the rest has Newton's own method, up to the first that it cannot solve either.
+            all(map(alone, columns[~solved[part]]))
+            if solved[columns[-1]]:
+                start = voltages[:, columns[-1]].copy()
+        return voltages, powers, solved
+
+    def _chord_at(self, equations: PowerEquations, voltage: Complexes) -> Chord | None:
+        self._chord_is_new = self._chord is None or self._chord.equations is not equations
+        if self._chord_is_new and self._dense_pays:
+            self._chord = Chord(equations, self._unknowns, dense_inverse(_jacobian(equations, voltage, self._unknowns)))
+        elif self._chord_is_new:
+            self._factorise(equations, voltage)
+            self._chord = self._factors and Chord(equations, self._unknowns, partial(self._factors.solve, trans="T"))
+        return self._chord
+
+    def _judge(self, chord: Chord, solved: Flags) -> None:
+        if chord.iterations > MOST_CHORD_ITERATIONS or not solved.all():
+            self._chord = None
+        # On a very stiff grid, single precision is not enough even for a step.
+        if self._chord_is_new and not solved.any():
+            self._dense_pays = False
 
     def _factorise(self, equations: PowerEquations, voltage: Complexes) -> None:
         self._fewest_iterations, self._surplus_iterations = MAX_ITERATIONS, 0

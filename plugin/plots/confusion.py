@@ -6,7 +6,6 @@ from matplotlib.axes import Axes
 
 from gridsentry.plots import style
 from gridsentry.plots.room import Room
-from gridsentry.results.records import right_diagnosis
 from gridsentry.results.result import Result
 
 UNDIAGNOSED, MISSED = "(no diagnosis)", "(missed)"
@@ -17,12 +16,12 @@ MAX_KINDS = 12
 def confusion_table(result: Result, monitor: str) -> pd.DataFrame:
     """Counts of events, by their right diagnosis (rows) and the monitor's (columns)."""
     own = result.detections[result.detections["monitor"] == monitor]
-    truth = result.truth.dropna(subset="kind")
+    truth = result.truth.dropna(subset="diagnosis")
     if truth.empty or own["diagnosis"].isna().all():
         raise style.NothingToPlot(f"There are no events of a known kind, or monitor {monitor!r} diagnosed nothing.")
     found = result.hits[result.hits["monitor"] == monitor].join(own["diagnosis"], on="detection", how="inner")
     called = {event: name or UNDIAGNOSED for event, name in zip(found["event"], found["diagnosis"], strict=True)}
-    right = truth["kind"].map(right_diagnosis)
+    right = truth["diagnosis"]
     given = truth["event"].map(lambda event: called.get(event, MISSED))
     counts = pd.crosstab(_commonest(right), _commonest(given))
     others = sorted(set(counts) - set(counts.index), key=lambda name: (name == MISSED, name == UNDIAGNOSED, name))

@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from gridsentry.base.arrays import Floats
-from gridsentry.channels import NameLists, element_of
+from gridsentry.channels import NameLists, element_of, struck_elements
 from gridsentry.plots import style
 from gridsentry.plots.grid_layout import bus_positions
 from gridsentry.plots.room import Room, legend_above
@@ -81,7 +81,8 @@ def plot_grid(result: Result, monitor: str | None = None, ax: Axes | None = None
     grid = GridMap(result.tables)
     ax = style.axes(ax)
     grid.draw(ax)
-    _draw_truth(ax, grid, result.truth.dropna(subset="element"))
+    struck = result.truth.assign(element=result.truth["element"].map(struck_elements)).explode("element")
+    _draw_truth(ax, grid, struck.dropna(subset="element"))
     blamed = result.detections.dropna(subset="element")
     lists = NameLists(result.measurements.columns)
     blamed = (

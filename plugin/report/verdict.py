@@ -13,7 +13,6 @@ from gridsentry.report.wording import delay_text, moment_text, steps_text
 from gridsentry.results.flaws import flaws
 from gridsentry.results.formats import FORMAT_1_NOTE
 from gridsentry.results.places import Places
-from gridsentry.results.records import right_diagnosis
 from gridsentry.results.result import Result
 from gridsentry.results.terms import applicable_figures
 from gridsentry.results.verdicts import (
@@ -189,7 +188,7 @@ def _missed(alarms: Floats, start: int) -> Cell:
 
 def _found(result: Result, places: Places, event: pd.Series, hit: pd.Series, close_ups: Mapping[int, str]) -> Cell:
     checks = []
-    if hit["diagnosis"] and right_diagnosis(event["kind"]):
+    if hit["diagnosis"] and event["diagnosis"]:
         checks.append("right diagnosis" if hit["diagnosed"] else "wrong diagnosis")
     how = placing(hit, event, places)
     if hit["element"] and event["element"] and how != NARROWED:

@@ -1,7 +1,7 @@
 """Our own CSV files, whose cells stay text in a spreadsheet."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import pandas as pd
@@ -20,12 +20,15 @@ def csv_text(table: pd.DataFrame) -> str:
     return pd.DataFrame(cells, columns=names, dtype=object).to_csv(index=False, lineterminator="\n")
 
 
-def read_own_csv(path: Path, columns: Mapping[str, str]) -> pd.DataFrame:
-    """Read what `csv_text` wrote; `columns` gives the types of those that must be there."""
+def read_own_csv(path: Path, columns: Mapping[str, str], optional: Collection[str] = ()) -> pd.DataFrame:
+    """Read what `csv_text` wrote; `columns` gives the types of those that must be there, unless `optional`."""
     table = pd.read_csv(path, dtype=dict(columns), keep_default_na=False, na_values=[""], float_precision="round_trip")
     for name in table.select_dtypes(TEXT):
         table[name] = table[name].map(unguarded)
-    return typed(table.rename(columns=unguarded), columns)
+    return typed(
+        table.rename(columns=unguarded),
+        {name: kind for name, kind in columns.items() if name in table or name not in optional},
+    )
 
 
 def unguarded(cell: object) -> object:

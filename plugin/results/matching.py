@@ -1,15 +1,16 @@
 """Which events each detection belongs to, and how well it names their elements."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from gridsentry.base.arrays import Integers
-from gridsentry.channels import NameLists, element_of
+from gridsentry.channels import NameLists, element_of, struck_elements
 from gridsentry.protocol import Episode
-from gridsentry.results.records import LOCATING_NAMES, right_diagnosis
+from gridsentry.results.records import LOCATING_NAMES
 
 
 class Hit(NamedTuple):
@@ -43,7 +44,9 @@ class Matcher:
     ) -> None:
         self._events: list[dict[str, Any]] = truth.astype(object).where(truth.notna(), None).to_dict("records")
         self._elements = elements
-        self._lists = NameLists([*channels, *elements, *elements.values(), *truth["element"].dropna()])
+        # An event may strike several of the grid's elements, and naming any of them locates it.
+        self._struck = [struck_elements(event["element"]) for event in self._events]
+        self._lists = NameLists([*channels, *elements, *elements.values(), *chain(*self._struck)])
         self.starts = truth["start"].to_numpy(np.int64)
         # An event can be found from `earliest` until before `too_late`, and excuses alarms until before `busy_until`.
         self.earliest = self.starts - truth["tolerance"].to_numpy(np.int64)
@@ -113,7 +116,7 @@ class Matcher:
                 located=event in places and places[event] <= LOCATING_NAMES,
                 narrowed=event in places,
                 group_size=wrong + bool(places) or None,
-                diagnosed=bool(episode.diagnosis) and episode.diagnosis == right_diagnosis(self._events[event]["kind"]),
+                diagnosed=bool(episode.diagnosis) and episode.diagnosis == self._events[event]["diagnosis"],
             )
             for event in events
         )
@@ -123,11 +126,11 @@ class Matcher:
 
         A name that is right for one of the events costs the others nothing.
         """
-        truths = {event: self._lineage(true) for event in events if (true := self._events[event]["element"])}
+        truths = [(event, self._lineage(true)) for event in events for true in self._struck[event]]
         places: dict[int, int] = {}
         wrong = 0
         for blamed in map(self._lineage, self._lists.split(episode.element)):
-            right = [event for event, true in truths.items() if true[0] in blamed or blamed[0] in true]
+            right = [event for event, true in truths if true[0] in blamed or blamed[0] in true]
             places |= {event: wrong + 1 for event in right if event not in places}
             wrong += not right
         return places, wrong

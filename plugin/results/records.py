@@ -20,6 +20,9 @@ TRUTH_COLUMNS = {
     # The step at which the event stops or settles, and the steps by which it may have begun before `start`.
     "last_change": "int64",
     "tolerance": "int64",
+    # What a monitor should call the event, and the phases that it struck if those were named.
+    "diagnosis": TEXT,
+    "phase": TEXT,
 }
 DETECTION_COLUMNS = {
     "monitor": TEXT,
@@ -87,7 +90,7 @@ LOCATING_NAMES = 3
 
 
 def right_diagnosis(kind: str | None) -> str | None:
-    """What a monitor should call an event of this kind."""
+    """What a monitor should call an event of this kind, unless the event says otherwise."""
     family = (kind or "").partition("_")[0]
     return {"load": "load_change", "meter": "bad_data"}.get(family, kind)
 
@@ -125,6 +128,8 @@ def truth_table(truth: pd.DataFrame | None) -> pd.DataFrame:
         )
         last_change = last_change.fillna(stop).fillna(start)
         table = table.assign(event=table.index, last_change=last_change, tolerance=tolerance.fillna(0))
-        return typed(table, TRUTH_COLUMNS)
+        table = typed(table, TRUTH_COLUMNS)
+        stated = zip(table["diagnosis"], table["kind"], strict=True)
+        return table.assign(diagnosis=_column([right or right_diagnosis(kind) for right, kind in stated], TEXT))
     except (TypeError, ValueError) as error:
         raise InputError(f"The truth's steps must be whole numbers, and its sizes numbers: {error}") from None

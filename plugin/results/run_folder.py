@@ -36,7 +36,7 @@ from gridsentry.results.formats import (
 )
 from gridsentry.results.output_folder import OutputFolder, output_folder
 from gridsentry.results.ownership import RUN, SWEEP, held_kind
-from gridsentry.results.records import DETECTION_COLUMNS, HITS, TRUTH_COLUMNS
+from gridsentry.results.records import DETECTION_COLUMNS, HITS, TRUTH_COLUMNS, truth_table
 
 logger = logging.getLogger(__name__)
 
@@ -107,7 +107,7 @@ def load_run(folder: Path) -> RunData:
             detections["time"] = times.dt.tz_convert(zone) if zone else times
         return RunData(
             detections=detections,
-            truth=read_own_csv(folder / TRUTH, TRUTH_COLUMNS),
+            truth=truth_table(read_own_csv(folder / TRUTH, TRUTH_COLUMNS, optional=("diagnosis", "phase"))),
             scores=pd.read_parquet(folder / SCORES),
             measurements=measurements,
             summary={key: value for key, value in summary.items() if key not in ("kind", "files", "tables")},

@@ -47,6 +47,7 @@ class Abilities(NamedTuple):
     effects: Collection[type[GridEffect]]
     signatures: Collection[type[GridEffect]] = ()
     # The columns that may be written, such as "load.scaling". None stands for every number and flag in the tables.
+    # Curves, noise and redispatch need `scaling`, `p_mw` and `q_mvar` of every table that has them.
     set_points: Collection[str] | None = None
 
 
@@ -75,8 +76,11 @@ class Engine(Site, Protocol):
     def model(self, model_error: float, seed: int) -> GridModel | None:
         """The balanced model for monitors that read the grid. Without one, they are refused."""
 
-    def start(self, channels: Sequence[str]) -> None:
-        """Take the channels whose values are wanted: results, and the `operated` statuses. Called once."""
+    def start(self, channels: Sequence[str], meters: int) -> None:
+        """Take the channels whose values are wanted: results, and the `operated` statuses. Called once.
+
+        The first so many are `meters`, which is all that an attacker can falsify.
+        """
 
     def check(self, effect: GridEffect) -> None:
         """After `start`: raise an InputError if this one effect, of a type that it takes, cannot be worked out."""

@@ -2,35 +2,24 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from gridsentry.base.arrays import Flags, Floats
+from gridsentry.base.arrays import Floats
 from gridsentry.noise import Levels
 from gridsentry.simulation.draws import Losses, UnitNoise, draw_gains
 from gridsentry.simulation.meter_errors import ChannelErrors
+from gridsentry.simulation.tampering import Tampering
 
 # A move of exactly the deadband, such as one last digit, is sent whatever its round-off.
 _ROUND_OFF = 1e-9
-
-
-@dataclass(frozen=True)
-class Tampering:
-    """What events do to the meters: `offset` is added to each, and a `frozen` one repeats itself.
-
-    Both have a value for each meter, or a row of those for each step of a block.
-    """
-
-    meters: tuple[str, ...]
-    offset: Floats
-    frozen: Flags
 
 
 class Instruments:
     """The meters of one run. Any split of the steps into blocks gives the same readings.
 
     `factors` are sampled every `factor_every` steps, and held. If `errors.needs_baseline`, call `calibrate` first.
+    A replay can reach back `longest_lag` steps.
     """
 
     def __init__(
@@ -40,6 +29,7 @@ class Instruments:
         seed: int,
         factors: Collection[str] = (),
         factor_every: int = 1,
+        longest_lag: int = 0,
     ) -> None:
         self._noise, self._resolution, self._deadband = errors.noise, errors.resolution, errors.deadband
         self._gains = draw_gains(seed, channels, errors.gain_error) if errors.gain_error.any() else None
@@ -50,6 +40,7 @@ class Instruments:
         # Each channel's latest value as it was measured, and as it was sent on.
         self._measured, self._sent = np.full((2, len(channels)), np.nan)
         self._steps_read = 0
+        self._history = np.full((longest_lag, len(channels)), np.nan)
 
     def calibrate(self, baseline: Floats) -> Floats:
         """Fix the levels that are stated against the signal, from the true baseline; return the typical noise."""
@@ -65,6 +56,8 @@ class Instruments:
         readings += true if self._gains is None else true * self._gains
         if tampering:
             readings[:, : len(tampering.meters)] += tampering.offset
+        if len(self._history):
+            self._replay(readings, tampering)
         if tampering or self._factor_every > 1:
             self._hold(readings, tampering)
         else:
@@ -77,6 +70,15 @@ class Instruments:
             readings[self._losses.take(len(true))] = np.nan
         self._steps_read += len(true)
         return readings
+
+    def _replay(self, readings: Floats, tampering: Tampering | None) -> None:
+        """What is replayed is recorded again, so a short recording plays in a loop. A gap in it stays one."""
+        columns = np.flatnonzero(tampering.lags) if tampering and tampering.lags is not None else np.empty(0, int)
+        for step, row in enumerate(readings, self._steps_read):
+            if len(columns) and not np.isnan(row).all():
+                assert tampering and tampering.lags is not None
+                row[columns] = self._history[(step - tampering.lags[columns]) % len(self._history), columns]
+            self._history[step % len(self._history)] = row
 
     def _hold(self, readings: Floats, tampering: Tampering | None) -> None:
         """Frozen meters, and factors between their samples, repeat their latest value."""

@@ -47,7 +47,12 @@ class ChannelErrors:
     @property
     def needs_baseline(self) -> bool:
         """Whether the noise that monitors are told, or any reading, rests on the baseline's true values."""
-        return bool(self.noise.needs_baseline or self.resolution.of_variation.any() or self.deadband.of_variation.any())
+        return self.noise.needs_baseline or self.readings_wait
+
+    @property
+    def readings_wait(self) -> bool:
+        """Whether even the baseline's own readings are known only at its end."""
+        return any(levels.of_variation.any() for levels in (self.noise, self.resolution, self.deadband))
 
 
 @dataclass(kw_only=True)

@@ -4,10 +4,13 @@ A pandapower net is such a description as it stands. The index of a table holds 
 in lower case.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
+
+from gridsentry.base.arrays import Integers
+from gridsentry.channels import TAP_QUANTITIES
 
 Grid = Mapping[str, Any]
 # What an element is called in its table.
@@ -46,6 +49,32 @@ def describe_grid(*, f_hz: float, sn_mva: float, **tables: pd.DataFrame) -> Grid
         for table, columns in COLUMNS.items()
     }
     return {**blank, **tables, "f_hz": f_hz, "sn_mva": sn_mva}
+
+
+def element_tables(grid: Grid) -> list[str]:
+    """The tables of elements, as against those of results, types or controllers."""
+    return [name for name in grid if name in COLUMNS or f"res_{name}" in grid]
+
+
+def channel_names(grid: Grid, columns: Iterable[tuple[str, str]]) -> list[str]:
+    """A channel for each element of these tables, with these quantities.
+
+    A bus that is out of service has no meters, and a transformer without a tap changer no tap position.
+    """
+    names = []
+    for table, quantity in columns:
+        rows = grid[table].index
+        if table == "bus":
+            rows = rows[grid["bus"]["in_service"].to_numpy(bool)]
+        elif quantity in TAP_QUANTITIES:
+            rows = rows[grid[table][quantity].notna()]
+        names += [f"{table}.{row}.{quantity}" for row in rows.tolist()]
+    return names
+
+
+def rows_of(index: pd.Index, labels: Iterable[Label]) -> Integers:
+    """The row of each element, and -1 for one that is not there."""
+    return index.get_indexer(list(map(str, labels) if has_names(index) else labels))
 
 
 def has_names(index: pd.Index) -> bool:

@@ -10,6 +10,7 @@ from gridsentry import InputError
 from gridsentry.cases import load_scenario, run_scenario
 from gridsentry.cases.campaign import draw_campaign
 from gridsentry.controllers import Observer
+from gridsentry.simulation.places import Places
 
 TRIP, STEP = {"kind": "line_trip"}, {"kind": "load_step", "delta_p_mw": [1, 2]}
 
@@ -17,7 +18,7 @@ TRIP, STEP = {"kind": "line_trip"}, {"kind": "load_step", "delta_p_mw": [1, 2]}
 def drawn(net, events, seed=0, **campaign):
     scenario = load_scenario({"grid": "case9", "steps": 4000, "seed": seed, "campaign": {"events": events, **campaign}})
     plan = Observer(net, [], "scada").plan_channels(net)
-    return pd.DataFrame(table for _, table in draw_campaign(net, scenario.campaign, scenario, plan))
+    return pd.DataFrame(table for _, table in draw_campaign(Places(net, plan, None), scenario.campaign, scenario))
 
 
 def cut_off(net, lines):

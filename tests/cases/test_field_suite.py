@@ -60,7 +60,7 @@ def test_a_right_monitor_passes_and_one_that_is_deaf_half_right_or_latched_does_
 @pytest.mark.parametrize("trouble", field.ALONE)
 def test_each_trouble_comes_alone(trouble):
     study = Study(load_scenario("field-14", field.MOSTLY_QUIET | field.ALONE[trouble]))
-    errors = study.observer.plan_channels(study.net).errors
+    errors = study.plan.errors
     present = {
         "noise_tails": np.isfinite(errors.noise_tails),
         "noise_memory": errors.noise_memory,

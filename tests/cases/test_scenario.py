@@ -13,7 +13,7 @@ from toys import grid
 from gridsentry import InputError
 from gridsentry.cases import bundled_cases, load_scenario, run_scenario
 from gridsentry.cases.runner import Study
-from gridsentry.controllers.kinds import EVENT_KINDS
+from gridsentry.simulation.events.kinds import EVENT_KINDS
 
 STEP = {"kind": "load_step", "bus": 4, "delta_p_mw": 30, "start": 70}
 SMALL = {"grid": "case9", "steps": 100, "events": [STEP]}
@@ -97,7 +97,7 @@ def test_simbench_profiles_equal_simbenchs_own_values():
     study = Study(
         load_scenario(table, {"meters.set": ["load.*.p_mw", "load.*.q_mvar", "sgen.*.p_mw", "storage.*.p_mw"]})
     )
-    expected = simbench.get_absolute_values(study.net, profiles_instead_of_study_cases=True)
+    expected = simbench.get_absolute_values(study.grid, profiles_instead_of_study_cases=True)
     study.run()
     result = study.result()
     for name, seen in result.measurements.items():

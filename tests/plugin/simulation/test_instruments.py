@@ -10,8 +10,9 @@ from scipy import stats
 
 from gridsentry import InputError
 from gridsentry.base.seeds import random_stream
-from gridsentry.simulation.instruments import Instruments, Tampering
+from gridsentry.simulation.instruments import Instruments
 from gridsentry.simulation.meter_errors import MeterErrors
+from gridsentry.simulation.tampering import Tampering
 
 POWERS = tuple(f"bus.{bus}.p_mw" for bus in range(50))
 

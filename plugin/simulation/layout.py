@@ -1,10 +1,11 @@
-"""The grid's buses and branches as tables, so that a report can draw it without pandapower."""
+"""The grid's buses and branches as tables, so that a report can draw it without the grid."""
 
 import json
 
 import numpy as np
 import pandas as pd
-from pandapower.auxiliary import pandapowerNet
+
+from gridsentry.simulation.tables import Grid
 
 _BRANCHES = (
     ("line", "from_bus", "to_bus"),
@@ -15,14 +16,16 @@ _BRANCHES = (
 )
 
 
-def layout_tables(net: pandapowerNet, buses_of_elements: dict[str, str]) -> dict[str, pd.DataFrame]:
+def layout_tables(grid: Grid, buses_of_elements: dict[str, str]) -> dict[str, pd.DataFrame]:
     """`buses` (x and y are NaN without geodata), `branches`, and `attached`: the bus of each load or unit."""
-    buses = pd.DataFrame([_point(geo) for geo in net.bus.get("geo", [None] * len(net.bus))], columns=["x", "y"])
-    buses.insert(0, "element", [f"bus.{index}" for index in net.bus.index])
-    buses.insert(1, "name", ["" if pd.isna(name) else str(name) for name in net.bus["name"]])
-    buses["vn_kv"] = net.bus["vn_kv"].to_numpy(float)
-    parts = [(table, net[table][net[table]["in_service"].astype(bool)], one, other) for table, one, other in _BRANCHES]
-    couplers = net.switch[(net.switch["et"] == "b") & net.switch["closed"].astype(bool)]
+    buses = pd.DataFrame([_point(geo) for geo in grid["bus"].get("geo", [None] * len(grid["bus"]))], columns=["x", "y"])
+    buses.insert(0, "element", [f"bus.{index}" for index in grid["bus"].index])
+    buses.insert(1, "name", ["" if pd.isna(name) else str(name) for name in grid["bus"]["name"]])
+    buses["vn_kv"] = grid["bus"]["vn_kv"].to_numpy(float)
+    parts = [
+        (table, grid[table][grid[table]["in_service"].astype(bool)], one, other) for table, one, other in _BRANCHES
+    ]
+    couplers = grid["switch"][(grid["switch"]["et"] == "b") & grid["switch"]["closed"].astype(bool)]
     branches = [
         (f"{table}.{index}", f"bus.{one}", f"bus.{other}")
         for table, rows, from_column, to_column in [*parts, ("switch", couplers, "bus", "element")]

@@ -7,18 +7,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from pandapower.auxiliary import pandapowerNet
 
 from gridsentry.base.arguments import name_list, real_number, whole_number
 from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import unknown
 from gridsentry.base.seeds import random_stream
-from gridsentry.channels import SET_POINTS, STATUS_QUANTITIES, TAP_QUANTITIES, is_status, parse_channel, select_channels
-from gridsentry.controllers.elements import load_powers_mw
-from gridsentry.controllers.set_points import set_point_of
-from gridsentry.controllers.statuses import operated_statuses
+from gridsentry.channels import is_status, parse_channel, select_channels
 from gridsentry.noise import NoiseSpec
+from gridsentry.simulation.elements import load_powers_mw
+from gridsentry.simulation.engine import Site
 from gridsentry.simulation.meter_errors import MeterErrors
+from gridsentry.simulation.statuses import set_point_channels, set_point_of, status_channels
+from gridsentry.simulation.tables import Grid, locate
 
 _BRANCH_ENDS = {"line": ("from", "to"), "trafo": ("hv", "lv"), "trafo3w": ("hv", "mv", "lv")}
 _VOLTAGE = [("bus", "vm_pu")]
@@ -33,6 +33,7 @@ _SCADA = [
         for quantity in (f"p_{end}_mw", f"q_{end}_mvar")
     ),
 ]
+# The balanced sets, as columns of result tables.
 METER_SETS = {"voltage": _VOLTAGE, "scada": _SCADA, "pmu": [*_SCADA, ("bus", "va_degree")]}
 
 VOLTAGE_NOISE_PU, ANGLE_NOISE_DEGREE, LOADING_NOISE_PERCENT = 1e-3, 1e-2, 0.1
@@ -46,7 +47,7 @@ class Meters(MeterErrors):
     """A set's name, or a list of channels and patterns such as "bus.*.vm_pu".
 
     `noise` overrides the set's defaults. `factors` are channels that may be causes; they are sampled every
-    `factor_every` steps and held. `statuses` adds status channels to those that the net's controllers operate;
+    `factor_every` steps and held. `statuses` adds status channels to those that the grid's controls operate;
     there, "gen.*.p_mw" stands for the set points, "gen.*.p_set_mw".
     `absent` is the share of the meters that is left out, chosen by the run's seed.
 
@@ -73,20 +74,17 @@ class Meters(MeterErrors):
         self.factor_every = whole_number("factor_every", self.factor_every, minimum=1)
         self.absent = real_number("absent", self.absent, minimum=0, maximum=1)
 
-    def select(self, net: pandapowerNet, seed: int) -> list[str]:
+    def select(self, site: Site, seed: int) -> list[str]:
         """The names of the meters and statuses."""
-        if isinstance(self.channels, str):
-            chosen = _cells(net, METER_SETS[self.channels])
-        else:
-            chosen = find_channels(net, self.channels)
+        chosen = site.meter_set(self.channels) if isinstance(self.channels, str) else find_channels(site, self.channels)
         if self.absent:
             meters = [name for name in chosen if not is_status(name)]
             lost = set(random_stream(seed, "absent").choice(meters, round(self.absent * len(meters)), replace=False))
             chosen = [name for name in chosen if name not in lost]
-        statuses = map(set_point_of, find_channels(net, self.statuses))
-        return list(dict.fromkeys([*chosen, *statuses, *operated_statuses(net)]))
+        statuses = map(set_point_of, find_channels(site, self.statuses))
+        return list(dict.fromkeys([*chosen, *statuses, *site.operated()]))
 
-    def default_noise(self, net: pandapowerNet, channels: Sequence[str], power_noise_mw: float) -> Floats:
+    def default_noise(self, grid: Grid, channels: Sequence[str], power_noise_mw: float) -> Floats:
         """Each channel's standard deviation, unless `noise` says otherwise."""
         share = PMU_NOISE_SHARE if self.channels == "pmu" else 1
         by_unit = {
@@ -99,52 +97,41 @@ class Meters(MeterErrors):
         deviations = np.array([by_unit.get(name.rpartition("_")[2], 0.0) for name in channels])
         for column, name in enumerate(channels):
             if name.endswith("_ka"):
-                deviations[column] = power_noise_mw / (math.sqrt(3) * _rated_kv(net, name))
+                deviations[column] = power_noise_mw / (math.sqrt(3) * _rated_kv(grid, name))
         return deviations
 
 
-def power_noise_mw(net: pandapowerNet) -> float:
+def power_noise_mw(grid: Grid) -> float:
     """The default noise of a `scada` power meter on this grid."""
-    loads = load_powers_mw(net).abs()
+    loads = load_powers_mw(grid).abs()
     mean_load = loads[loads > 0].mean()
-    return float(np.fmin(MAX_POWER_NOISE_MW, POWER_NOISE_SHARE * (mean_load if mean_load > 0 else net.sn_mva / 10)))
+    return float(np.fmin(MAX_POWER_NOISE_MW, POWER_NOISE_SHARE * (mean_load if mean_load > 0 else grid["sn_mva"] / 10)))
 
 
-def find_channels(net: pandapowerNet, patterns: Iterable[str]) -> list[str]:
-    """Expand names and patterns over all result cells and statuses of the net.
+def find_channels(site: Site, patterns: Iterable[str]) -> list[str]:
+    """Expand names and patterns over all result cells and statuses of the grid.
 
     A set point must be spelt out, so that "gen.0.*" stays the unit's meters.
     """
     patterns = list(patterns)
     if not patterns:
         return []
-    tables = [name for name in net if f"res_{name}" in net and len(net[name])]
-    results = [(table, column) for table in tables for column in net[f"res_{table}"]]
-    statuses = [(table, column) for table in tables for column in net[table] if column in STATUS_QUANTITIES]
-    set_points = [(table, name) for name, set_point in SET_POINTS.items() for table in set_point.tables]
+    others = [*site.channels(), *status_channels(site.grid)]
     return [
-        *select_channels([one for one in patterns if "_set" not in one], _cells(net, results + statuses)),
-        *select_channels([one for one in patterns if "_set" in one], _cells(net, set_points)),
+        *select_channels([one for one in patterns if not _names_set_point(one)], others),
+        *select_channels([one for one in patterns if _names_set_point(one)], set_point_channels(site.grid)),
     ]
 
 
-def _cells(net: pandapowerNet, columns: Iterable[tuple[str, str]]) -> list[str]:
-    """A bus that is out of service has no meters, and a transformer without a tap changer no tap position."""
-    names = []
-    for table, quantity in columns:
-        rows = net[table].index
-        if table == "bus":
-            rows = rows[net.bus["in_service"].to_numpy(bool)]
-        elif quantity in TAP_QUANTITIES:
-            rows = rows[net[table][quantity].notna()]
-        names += [f"{table}.{row}.{quantity}" for row in rows]
-    return names
+def _names_set_point(pattern: str) -> bool:
+    return "_set" in pattern.rpartition(".")[2]
 
 
-def _rated_kv(net: pandapowerNet, name: str) -> float:
+def _rated_kv(grid: Grid, name: str) -> float:
     """The rated voltage at the end where a current is measured."""
     channel = parse_channel(name)
     assert channel is not None
-    element = net[channel.table].loc[channel.number]
+    table, row = locate(grid, channel.element)
+    element = grid[table].iloc[row]
     column = next(column for column in (f"{channel.side}_bus", "from_bus", "bus") if column in element)
-    return float(net.bus.at[element[column], "vn_kv"])
+    return float(grid["bus"].at[element[column], "vn_kv"])

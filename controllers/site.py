@@ -1,4 +1,4 @@
-"""Which statuses a run meters without being asked: an operator knows what the grid's own controllers do."""
+"""What can be metered on a net, and what is metered unasked: an operator knows what its controllers do."""
 
 from collections.abc import Iterator
 
@@ -10,39 +10,37 @@ from pandapower.control.controller.shunt_control import ShuntController
 from pandapower.control.controller.trafo_control import TrafoController
 
 from gridsentry.channels import is_status
-from gridsentry.controllers.backgrounds import TableProfile
 from gridsentry.controllers.base import StageController
-
-# The equipment that exists to be operated. A line or a unit that drops out may as well be a user's own event.
-OPERABLE = (
-    ("trafo", "tap_pos"),
-    ("trafo", "tap2_pos"),
-    ("trafo3w", "tap_pos"),
-    ("switch", "closed"),
-    ("shunt", "step"),
-    ("shunt", "in_service"),
-)
+from gridsentry.simulation.backgrounds import Background, HeldSetPoints
+from gridsentry.simulation.meters import METER_SETS
+from gridsentry.simulation.tables import channel_names
 
 
-def operated_statuses(net: pandapowerNet) -> list[str]:
-    """The statuses that the net's controllers say they write."""
-    return [name for controller in _in_service(net) for name in _written_cells(controller) if is_status(name)]
+class NetSite:
+    """A net under a balanced power flow."""
+
+    def __init__(self, net: pandapowerNet, with_controllers: bool = False) -> None:
+        self.grid, self._with_controllers = net, with_controllers
+
+    def channels(self) -> list[str]:
+        net = self.grid
+        tables = [name for name in net if f"res_{name}" in net and len(net[name])]
+        return channel_names(net, [(table, column) for table in tables for column in net[f"res_{table}"]])
+
+    def meter_set(self, name: str) -> list[str]:
+        return channel_names(self.grid, METER_SETS[name])
+
+    def operated(self) -> list[str]:
+        """The statuses that the net's controllers say they write."""
+        controllers = _in_service(self.grid) if self._with_controllers else ()
+        return [name for controller in controllers for name in _written_cells(controller) if is_status(name)]
 
 
-def operable_statuses(net: pandapowerNet) -> list[str]:
-    """Every tap, switch and shunt."""
-    return [
-        f"{table}.{index}.{column}"
-        for table, column in OPERABLE
-        if column in net[table]
-        for index in net[table][column].dropna().index
-    ]
-
-
-def has_users_controllers(net: pandapowerNet) -> bool:
-    """Whether some controller runs a user's code, which does not say what it writes."""
-    return not all(
-        isinstance(controller, StageController) or type(controller).__module__.startswith("pandapower.")
+def is_open_to_users(net: pandapowerNet) -> bool:
+    """Whether some controller runs or serves a user's code, which does not say what it writes."""
+    return any(
+        isinstance(controller, HeldSetPoints)
+        or not (isinstance(controller, StageController) or type(controller).__module__.startswith("pandapower."))
         for controller in _in_service(net)
     )
 
@@ -52,8 +50,8 @@ def _in_service(net: pandapowerNet) -> Iterator[Controller]:
 
 
 def _written_cells(controller: Controller) -> list[str]:
-    if isinstance(controller, TableProfile):
-        return controller.cells
+    if isinstance(controller, Background):
+        return controller.statuses()
     if isinstance(controller, TrafoController):
         table, rows, column = controller.element, controller.element_index, "tap_pos"
     elif isinstance(controller, ConstControl):

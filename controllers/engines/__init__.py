@@ -1,0 +1,1 @@
+"""Power-flow tools behind the `Engine` protocol."""

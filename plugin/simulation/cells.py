@@ -1,0 +1,65 @@
+"""Cells of a grid's tables that users name, such as `load.3.p_mw`, and writing them."""
+
+from collections.abc import Collection, Iterable
+from typing import Self
+
+import numpy as np
+
+from gridsentry.base.arrays import Floats
+from gridsentry.base.errors import InputError, unknown
+from gridsentry.channels import SET_POINTS, parse_channel
+from gridsentry.simulation.set_points import SetPoints
+from gridsentry.simulation.tables import Grid, element_tables, has_names
+
+# The dtype kinds of the columns that may be written; pandapower keeps bus numbers unsigned.
+_SETTABLE = "fib"
+
+
+def cell_of(name: str) -> str:
+    """`gen.3.p_mw` for the set point `gen.3.p_set_mw`. Any other name stands for itself."""
+    channel = parse_channel(name)
+    if channel and channel.quantity in SET_POINTS and channel.table in SET_POINTS[channel.quantity].tables:
+        return f"{channel.element}.{SET_POINTS[channel.quantity].column}"
+    return name
+
+
+class Cells:
+    """`what` says in a refusal where the names come from."""
+
+    def __init__(self, grid: Grid, names: Iterable[str], what: str) -> None:
+        self._names, self._what = list(names), what
+        self._locate(grid)
+
+    def check(self, allowed: Collection[str] | None) -> Self:
+        """Refuse any column but these, such as "load.p_mw". None allows all."""
+        for (table, column), (_, places, _) in self._groups.items():
+            if allowed is not None and f"{table}.{column}" not in allowed:
+                raise InputError(
+                    f"The engine cannot take the {self._what} {self._names[places[0]]!r}. "
+                    f"It takes these columns: {', '.join(sorted(allowed))}."
+                )
+        return self
+
+    def write(self, set_points: SetPoints, values: Floats) -> None:
+        """`values` has a column for each cell, and a row for each step or one for all."""
+        if any(set_points.grid[table].index is not index for (table, _), (index, *_) in self._groups.items()):
+            self._locate(set_points.grid)
+        for (table, column), (_, places, rows) in self._groups.items():
+            set_points.column(table, column)[:, rows] = values[:, places]
+
+    def _locate(self, grid: Grid) -> None:
+        tables = element_tables(grid)
+        members: dict[tuple[str, str], list[tuple[int, int]]] = {}
+        for place, name in enumerate(self._names):
+            cell = parse_channel(cell_of(name))
+            if cell is None or cell.table not in tables:
+                raise InputError(f"The {self._what} {name!r} names no cell of the net. Write it like 'load.3.p_mw'.")
+            table = grid[cell.table]
+            label = str(cell.number) if has_names(table.index) else cell.number
+            if label not in table.index:
+                raise unknown(f"{cell.table} in the {self._what} {name!r}:", label, table.index.tolist())
+            if cell.quantity not in table or table[cell.quantity].dtype.kind not in _SETTABLE:
+                settable = [column for column in table if table[column].dtype.kind in _SETTABLE]
+                raise unknown(f"quantity in the {self._what} {name!r}:", cell.quantity, settable)
+            members.setdefault((cell.table, cell.quantity), []).append((place, table.index.get_loc(label)))
+        self._groups = {key: (grid[key[0]].index, *np.array(found).T) for key, found in members.items()}

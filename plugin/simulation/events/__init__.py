@@ -1,0 +1,1 @@
+"""Each kind of event, stated once for every engine."""
