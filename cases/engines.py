@@ -39,8 +39,8 @@ def open_engine(scenario: Scenario) -> Engine:
     return ENGINES[name](scenario)
 
 
-def open_run(scenario: Scenario, plugins: Mapping[str, type] | None, is_open: bool) -> EngineRun | LoopRun:
-    """An empty run on the scenario's grid. `auto` takes pandapower's loop only for what needs it."""
+def open_run(scenario: Scenario, plugins: Mapping[str, type] | None, is_open: bool) -> tuple[str, EngineRun | LoopRun]:
+    """An empty run on the scenario's grid, and its engine's name. `auto` takes the loop only for what needs it."""
     engine, settings = open_engine(scenario), scenario.power_flow
     with at_key("power_flow"):
         if settings.phases not in (None, engine.abilities.phases):
@@ -49,13 +49,13 @@ def open_run(scenario: Scenario, plugins: Mapping[str, type] | None, is_open: bo
         reason = _need_for_loop(scenario, engine, plugins or {})
         if isinstance(engine, BlockEngine) and (settings.engine == LOOP or (reason and settings.engine == "auto")):
             solver, net = fast_power_flow if settings.fast else pp.runpp, engine.grid
-            return LoopRun(net, scenario.steps, solver, power_flow_options(net, scenario), is_open)
+            return LOOP, LoopRun(net, scenario.steps, solver, power_flow_options(net, scenario), is_open)
         if reason:
             raise InputError(
                 f"The {engine_name(scenario)} engine cannot run {reason}. "
                 f"Only `{LOOP}` can, on a balanced pandapower grid."
             )
-    return EngineRun(engine, scenario.steps, is_open)
+    return engine_name(scenario), EngineRun(engine, scenario.steps, is_open)
 
 
 def _need_for_loop(scenario: Scenario, engine: Engine, plugins: Mapping[str, type]) -> str | None:

@@ -43,8 +43,8 @@ class Study:
     def __init__(self, scenario: Scenario, plugins: Mapping[str, type] | None = None, is_open: bool = False) -> None:
         self.steps = scenario.steps
         monitors = build_monitors(scenario.monitors, plugins)
-        self.loop = loop = open_run(scenario, plugins, is_open)
-        self.grid = grid = loop.grid
+        self.engine, loop = open_run(scenario, plugins, is_open)
+        self.loop, self.grid = loop, (grid := loop.grid)
         with at_key("background"):
             self.profile = profile = make_profile(grid, scenario)
             for background in filter(None, (profile.writer, *random_backgrounds(grid, scenario))):
@@ -87,6 +87,7 @@ class Study:
         result = self.loop.recorder.result()
         if result.summary["complete"] and result.summary["missing_steps"] == result.summary["steps"]:
             raise InputError("The power flow solved no step. Check the grid, its loads and `power_flow`.")
+        result.summary["engine"] = self.engine
         result.scenario = self.scenario.to_toml()
         attach_time(result, self.profile.time)
         return result

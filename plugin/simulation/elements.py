@@ -30,6 +30,8 @@ BUS_ELEMENTS = (
 def find_element(grid: Grid, table: str, given: Label) -> Label:
     """Return the number or the name of an element that exists and is in service."""
     index = grid[table].index
+    if isinstance(given, str) and len(index) and not has_names(index):
+        raise InputError(f"`{table}`: {given!r} should be a valid integer, since this grid numbers its elements.")
     label = str(given).lower() if has_names(index) else whole_number(table, given)
     if label not in index:
         raise unknown(table, label, index.tolist())

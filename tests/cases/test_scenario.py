@@ -186,7 +186,7 @@ odd_values = st.one_of(
 EVENT_KEYS = {
     "load": {"bus": 4, "delta_p_mw": 9, "ramp_steps": 3, "amplitude_mw": 9, "period_steps": 5},
     "other": {"gen": 0, "line": 2, "position": 0.5, "p_mw": 9, "resistance_factor": 2, "delta_vm_pu": 0.02},
-    "meter": {"channel": "bus.4.vm_pu", "offset": 0.1, "per_step": 0.01},
+    "meter": {"channel": "bus.4.vm_pu", "offset": 0.1, "per_step": 0.01, "lag_steps": 9, "offset_us": 50},
 }
 KEYS = ["seed", "baseline_steps", "alarm_budget_per_1000", "max_delay", "grace_steps", "keep_steps", "step_seconds"]
 KEYS += ["model_error", "meters.noise", "meters.set", "meters.absent", "meters.factors", "meters.factor_every"]
@@ -201,9 +201,11 @@ def scenarios(draw):
     for kind in draw(st.lists(st.sampled_from(list(EVENT_KINDS)), max_size=3)):
         keys = inspect.signature(EVENT_KINDS[kind]).parameters
         events.append({"kind": kind, "start": draw(st.integers(50, 58))} | {k: usual[k] for k in keys if k in usual})
+        events[-1] |= {"buses": [4, 6]} if kind == "load_redistribution" else {}
+    sets = ["pmu"] if any(event["kind"] == "clock_shift" for event in events) else ["voltage", "pmu"]
     monitor = {"kind": draw(st.sampled_from(["scan", "ring", "wls", "fcm"]))}
     table = {"grid": "case9", "steps": 60, "baseline_steps": 50, "events": events, "monitors": [monitor]}
-    table |= {"background": {"profile": "daily"}, "meters": {"set": draw(st.sampled_from(["voltage", "pmu"]))}}
+    table |= {"background": {"profile": "daily"}, "meters": {"set": draw(st.sampled_from(sets))}}
     keys = KEYS + [f"events.{number}.{key}" for number, event in enumerate(events) for key in (*event, "stop")]
     return table, draw(st.dictionaries(st.sampled_from(keys), odd_values, max_size=1))
 

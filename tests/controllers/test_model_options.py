@@ -66,7 +66,7 @@ def test_the_model_is_the_grid_that_runpp_solves(options, stored):
 def test_every_option_of_runpp_and_of_a_scenario_is_known():
     defaults = {one.name: one.default for one in list(inspect.signature(pp.runpp).parameters.values())[1:-1]}
     others = dict.fromkeys(PowerFlow.model_fields) | {"trafo3w_losses": "hv", "switch_rx_ratio": 2}
-    del others["fast"]
+    del others["engine"], others["phases"], others["fast"]
     assert (grid_model(NET, **others | defaults).branches.admittances == grid_model(NET).branches.admittances).all()
     with pytest.raises(InputError, match="Did you mean 'trafo_model'"):
         grid_model(NET, trafo_modell="pi")
