@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from copy import copy, deepcopy
 from dataclasses import replace
 from threading import RLock
@@ -109,19 +110,30 @@ class Sentry:
         return opened
 
     def update_block(self, steps: range, values: Floats, solved: Flags) -> list[Episode]:
-        """`update` for a row of values at each step. Without monitors, the rows are logged all at once."""
-        if self._watches or self._budget.needs_clock or (self._steps and steps[0] <= self._steps.last):
+        """`update` for a row of values at each of the next steps, which have no times, with less work for each."""
+        if self._lost_monitor is not None or self._budget.needs_clock or (self._steps and steps[0] <= self._steps.last):
             rows = zip(steps, values, solved, strict=True)
-            return [
-                episode for step, row, is_solved in rows for episode in self.update(step, row if is_solved else None)
-            ]
-        values = np.where(solved[:, None] & (np.abs(values) <= MAX_READING), values, np.nan)
-        with self._lock:
-            doubtful = values[np.isnan(values[:, self._meter_columns[0]])]
-            self._missing_steps += int(np.isnan(doubtful[:, self._meter_columns]).all(axis=1).sum())
-            self._readings.write_rows(len(self._steps), values)
-            self._steps.extend(steps)
-        return []
+            return [one for step, row, is_solved in rows for one in self.update(step, row if is_solved else None)]
+        values = np.array(values, float)
+        doubtful = np.flatnonzero(~(solved & (np.einsum("ij,ij->i", values, values) < MAX_READING**2)))
+        values[doubtful] = np.where(
+            solved[doubtful, None] & (abs(values[doubtful]) <= MAX_READING), values[doubtful], np.nan
+        )
+        missing = set(doubtful[np.isnan(values[doubtful][:, self._meter_columns]).all(axis=1)].tolist())
+        opened: list[Episode] = []
+        with self._lock, single_thread():
+            first = len(self._steps)
+            if not self._watches:
+                self._readings.write_rows(first, values)
+                self._missing_steps += len(missing)
+                self._steps.extend(steps)
+            for row, (step, is_solved) in enumerate(zip(steps, solved.tolist(), strict=True) if self._watches else ()):
+                self._missing_steps += row in missing
+                opened += self._take(first + row, step, values[row], is_solved, None)
+        if self._on_detection:
+            for episode in opened:
+                self._on_detection(episode)
+        return opened
 
     @property
     def steps_seen(self) -> int:
@@ -219,6 +231,10 @@ class Sentry:
         if not ddot(readings, readings) < MAX_READING**2:
             readings[np.abs(readings) > MAX_READING] = np.nan
             self._missing_steps += bool(np.isnan(readings[self._meter_columns]).all())
+        with single_thread() if self._watches else nullcontext():
+            return self._take(row, step, readings, values is not None, time)
+
+    def _take(self, row: int, step: int, readings: Floats, is_solved: bool, time: Any) -> list[Episode]:
         self._readings.write(row, readings)
         if time is not None:
             self._times.write(row, time)
@@ -231,10 +247,9 @@ class Sentry:
         if not self._watches:
             return []
         opened: list[Episode] = []
-        with single_thread():
-            sample = self._conditioner.next(step, time, readings, values is not None)
-            for watch in self._watches:
-                opened += watch.update(row, step, sample)
+        sample = self._conditioner.next(step, time, readings, is_solved)
+        for watch in self._watches:
+            opened += watch.update(row, step, sample)
         for episode in opened:
             self._episode_times[episode] = time
         return opened

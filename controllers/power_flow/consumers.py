@@ -1,9 +1,11 @@
 """Elements whose power is given, as such or as an admittance. Arrays run over P and Q, elements and steps."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 from pandapower import pandapowerNet
+from scipy import sparse
 
 from gridsentry.base.arrays import Complexes, Floats, Integers
 from gridsentry.controllers.power_flow.inputs import Live
@@ -61,19 +63,21 @@ class Totals:
     def __init__(self, groups: Sequence[tuple[Integers, int]], size: int) -> None:
         places = np.concatenate([places for places, _ in groups])
         self._signs = np.concatenate([np.full((len(places), 1), float(sign)) for places, sign in groups])
-        self._places, self._size = places.astype(np.intp)[:, None], size
-        self._single_bins = self._bins(1)
+        self._bins, self._size = np.concatenate([2 * places, 2 * places + 1]).astype(np.intp), size
+        self._places = places
 
     def __call__(self, powers: Sequence[Floats]) -> Complexes:
-        signed = np.concatenate(powers, axis=1)
-        signed *= self._signs
-        steps = signed.shape[2]
-        bins = self._single_bins if steps == 1 else self._bins(steps)
-        return np.bincount(bins, signed.ravel(), 2 * self._size * steps).view(complex).reshape(-1, steps)
+        joined = np.concatenate(powers, axis=1)
+        if joined.shape[2] == 1:
+            return np.bincount(self._bins, (joined * self._signs).ravel(), 2 * self._size).view(complex)[:, None]
+        totals = np.empty((self._size, joined.shape[2]), complex)
+        totals.real, totals.imag = self._matrix @ joined[0], self._matrix @ joined[1]
+        return totals
 
-    def _bins(self, steps: int) -> Integers:
-        real_parts = 2 * (self._places * steps + np.arange(steps))
-        return np.concatenate([real_parts, real_parts + 1], axis=None)
+    @cached_property
+    def _matrix(self) -> sparse.csr_array:
+        members = np.arange(len(self._places))
+        return sparse.csr_array((self._signs[:, 0], (self._places, members)), (self._size, len(members)))
 
 
 class Consumers:

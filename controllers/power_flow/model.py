@@ -89,11 +89,18 @@ class Model:
             }
             for table, own in inputs.live.items()
         }
+        network = self._network
         consumed, schedule = self._consumers.powers(live), self._generators.schedule(live, steps)
         if (set_points := self._generators.set_points(inputs.live)) is None:
             return {}, np.zeros(steps, bool)
-        injection_mva = self._node_totals([*consumed.values(), schedule])[: self._network.live_count]
-        voltage, output, solved = self._balance_steps(injection_mva, schedule, set_points, self._none_held, self._start)
+        injection_mva = self._node_totals([*consumed.values(), schedule])[: network.live_count]
+        if _only_voltages(wanted) and not network.options["enforce_q_lims"]:
+            voltage, solved = self._voltages(injection_mva, set_points, self._none_held, self._start)
+            output = schedule
+        else:
+            voltage, output, solved = self._balance_steps(
+                injection_mva, schedule, set_points, self._none_held, self._start
+            )
         results, trusted = self._results(consumed, voltage, output, wanted)
         return results, solved & trusted
 
@@ -138,10 +145,8 @@ class Model:
     ) -> tuple[Complexes, Floats, Flags]:
         """`_balance` for many steps. Those in which the same units hit a limit are solved again together."""
         network, generators = self._network, self._generators
-        voltage, power, solved = self._solver(held, start).solve_many(
-            network.injections, self._injection(injection_mva, held), set_points, network.options["tolerance_mva"]
-        )
-        output = self._output(schedule, power, injection_mva, held)
+        voltage, solved = self._voltages(injection_mva, set_points, held, start)
+        output = self._output(schedule, network.injections.power(voltage), injection_mva, held)
         for steps in (
             _like_columns(generators.violations(output[1]), solved) if network.options["enforce_q_lims"] else ()
         ):
@@ -153,6 +158,12 @@ class Model:
                     injection_mva[:, steps], schedule[..., steps], set_points, now_held, voltage[:, steps[0]]
                 )
         return voltage, output, solved
+
+    def _voltages(
+        self, injection_mva: Complexes, set_points: Complexes, held: Floats, start: Complexes
+    ) -> tuple[Complexes, Flags]:
+        injection, tolerance = self._injection(injection_mva, held), self._network.options["tolerance_mva"]
+        return self._solver(held, start).solve_many(self._network.injections, injection, set_points, tolerance)
 
     def _injection(self, injection_mva: Complexes, held: Floats) -> Complexes:
         """In per unit, with the reactive power of the units that are held at a limit."""
@@ -184,15 +195,14 @@ class Model:
     ) -> tuple[dict[str, Floats], Flags]:
         """The tables, and the steps whose voltages can be trusted. What is not `wanted` may be left out."""
         live, steps = live_voltage.shape
-        asked = set().union(*wanted.values()) if wanted is not None else None
         polar = np.empty((2, self._network.node_count, steps))
         polar[:, live:] = np.nan
         trusted = np.abs(live_voltage, out=polar[0, :live]).min(axis=0) >= LOWEST_TRUSTED_VM_PU
-        if asked is None or any(name.startswith("va_") for name in asked):
+        if wanted is None or any(name.startswith("va_") for names in wanted.values() for name in names):
             np.degrees(np.arctan2(live_voltage.imag, live_voltage.real), out=polar[1, :live])
         else:
             polar[1] = np.nan
-        if wanted is not None and wanted.keys() <= {"bus"} and asked is not None and asked <= {"vm_pu", "va_degree"}:
+        if _only_voltages(wanted):
             buses = polar.take(self._bus_nodes, axis=1)
             buses[:, self._buses_off] = np.nan
             return {"bus": buses}, trusted
@@ -223,6 +233,10 @@ class Model:
             shunts["xward"][:2] += behind_xwards[:2]
             shunts["xward"] = np.concatenate([shunts["xward"], behind_xwards[2:]])
         return {"bus": buses, **consumed, **shunts, **units, **branches}, trusted
+
+
+def _only_voltages(wanted: Wanted | None) -> bool:
+    return wanted is not None and wanted.keys() <= {"bus"} and {"vm_pu", "va_degree"}.issuperset(wanted.get("bus", ()))
 
 
 def _like_columns(table: Integers, chosen: Flags) -> list[Integers]:

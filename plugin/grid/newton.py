@@ -1,5 +1,6 @@
 """Newton's method for a series of similar power flows: warm starts on a factorisation kept while it pays."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -23,7 +24,7 @@ MAX_FACTORISATIONS = 5
 TRUSTED_MAGNITUDE_MOVE = 0.2
 TRUSTED_ANGLE_MOVE = 1.0
 # So many steps are iterated together. They fit the processor's cache, and start from a solution that is near.
-STEPS_AT_ONCE, FEWEST_AT_ONCE = 64, 4
+STEPS_AT_ONCE, FEWEST_AT_ONCE = 128, 4
 # Their Jacobian is renewed when they have taken more iterations than this.
 MOST_CHORD_ITERATIONS = 9
 
@@ -39,7 +40,7 @@ class NewtonSolver:
         free = np.ones((len(voltage), 2), bool)
         free[regulated, 0] = False
         free[slacks] = False
-        self._slacks = slacks
+        self._slacks, self._free = slacks, free
         self._fixed = np.flatnonzero(~free)
         # Positions in complex arrays viewed as floats: log-magnitude pairs with Q, and the angle with P.
         self._unknowns = np.flatnonzero(free)
@@ -97,38 +98,42 @@ class NewtonSolver:
 
     def solve_many(
         self, equations: PowerEquations, injections: Complexes, set_points: Complexes, tolerance: float
-    ) -> tuple[Complexes, Complexes, Flags]:
-        """`solve` for each column of `injections`. Return their voltages and powers, and which were solved."""
-        voltages, powers = np.ones((2, *injections.shape), complex)
-        solved = np.zeros(injections.shape[1], bool)
+    ) -> tuple[Complexes, Flags]:
+        """`solve` for each column of `injections`. Return their voltages, and which were solved."""
+        voltages, solved = np.empty(injections.shape, complex), np.zeros(injections.shape[1], bool)
 
         def alone(column: int) -> bool:
             solved[column] = self.solve(equations, injections[:, column], set_points, tolerance)
-            voltages[:, column], powers[:, column] = self.voltage, self.power
+            voltages[:, column] = self.voltage
             return bool(solved[column])
 
         if not alone(0):
-            return voltages, powers, solved
+            return np.ones_like(voltages), solved
         start = self.voltage
         for first in range(1, len(solved), STEPS_AT_ONCE):
             part = slice(first, first + STEPS_AT_ONCE)
             columns = np.arange(len(solved))[part]
             if len(columns) > FEWEST_AT_ONCE and (chord := self._chord_at(equations, start)):
-                voltages[:, part], powers[:, part], solved[part] = chord.solve(injections[:, part], start, tolerance)
+                voltages[:, part], solved[part] = chord.solve(injections[:, part], start, tolerance)
                 self._judge(chord, solved[part])
             # Each of the rest has Newton's own method, up to the first that it cannot solve either.
             all(map(alone, columns[~solved[part]]))
             if solved[columns[-1]]:
                 start = voltages[:, columns[-1]].copy()
-        return voltages, powers, solved
+        voltages[:, ~solved] = 1
+        return voltages, solved
 
     def _chord_at(self, equations: PowerEquations, voltage: Complexes) -> Chord | None:
+        def invert(unknowns: Integers) -> Callable[[Floats], Floats]:
+            jacobian = _jacobian(equations, voltage, unknowns)
+            return dense_inverse(jacobian) if self._dense_pays else partial(_factors_of(jacobian).solve, trans="T")
+
         self._chord_is_new = self._chord is None or self._chord.equations is not equations
-        if self._chord_is_new and self._dense_pays:
-            self._chord = Chord(equations, self._unknowns, dense_inverse(_jacobian(equations, voltage, self._unknowns)))
-        elif self._chord_is_new:
-            self._factorise(equations, voltage)
-            self._chord = self._factors and Chord(equations, self._unknowns, partial(self._factors.solve, trans="T"))
+        if self._chord_is_new:
+            try:
+                self._chord = Chord(equations, self._free, invert)
+            except RuntimeError:  # singular
+                self._chord = None
         return self._chord
 
     def _judge(self, chord: Chord, solved: Flags) -> None:
@@ -141,15 +146,7 @@ class NewtonSolver:
     def _factorise(self, equations: PowerEquations, voltage: Complexes) -> None:
         self._fewest_iterations, self._surplus_iterations = MAX_ITERATIONS, 0
         try:
-            # The pattern is symmetric, and pivots on the diagonal keep the fill that this ordering promises.
-            # We factorise the transpose because SuperLU's transposed solve is twice as fast.
-            self._factors = splu(
-                _jacobian(equations, voltage, self._unknowns).T,
-                permc_spec="MMD_AT_PLUS_A",
-                diag_pivot_thresh=0.01,
-                relax=1,
-                panel_size=1,
-            )
+            self._factors = _factors_of(_jacobian(equations, voltage, self._unknowns))
         except RuntimeError:  # singular
             self._factors = None
 
@@ -159,6 +156,12 @@ class NewtonSolver:
             self._surplus_iterations += iterations - self._fewest_iterations
             if self._surplus_iterations > FACTORISATION_ITERATIONS:
                 self._factors = None
+
+
+def _factors_of(jacobian: sparse.csr_array) -> SuperLU:
+    """Of its transpose, because SuperLU's transposed solve is twice as fast."""
+    # The pattern is symmetric, and pivots on the diagonal keep the fill that this ordering promises.
+    return splu(jacobian.T, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.01, relax=1, panel_size=1)
 
 
 def _jacobian(equations: PowerEquations, voltage: Complexes, unknowns: Integers) -> sparse.csr_array:

@@ -24,8 +24,8 @@ from gridsentry.simulation.statuses import StatusReadout
 from gridsentry.simulation.tampering import Tampering, on_meters
 from gridsentry.simulation.timetable import Act, Timetable, acts_of
 
-# A block holds at most this many values of channels or loads.
-MOST_VALUES = 1_000_000
+# A block holds at most this many values of channels or loads, unless it is as short as this.
+MOST_VALUES, FEWEST_STEPS = 250_000, 64
 
 
 class EngineRun:
@@ -80,7 +80,7 @@ class EngineRun:
             background.begin(self.grid, self._steps, self._backgrounds[:place])
         self._timetable = Timetable(self._events)
         widest = max(len(plan.channels), len(self.grid["load"]), len(self.grid["bus"]))
-        self._block_steps = min(MOST_STEPS, max(MOST_VALUES // widest, 1))
+        self._block_steps = min(MOST_STEPS, max(MOST_VALUES // widest, FEWEST_STEPS))
 
     @property
     def steps_done(self) -> int:

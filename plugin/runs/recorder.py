@@ -32,7 +32,7 @@ from gridsentry.simulation.tampering import Tamperer, Tampering
 logger = logging.getLogger(__name__)
 
 # The longest block of steps.
-MOST_STEPS = 256
+MOST_STEPS = 512
 
 
 class Truths(NamedTuple):

@@ -126,7 +126,8 @@ class _Errors:
             self._elements, self._latest = elements, values
         if self._drawn_for == row:
             return self._latest
-        errors = math.sqrt(1 - self._memory**2) * self._random.standard_normal((steps, len(elements)))
+        errors = self._random.standard_normal((steps, len(elements)))
+        errors *= math.sqrt(1 - self._memory**2)
         for now in errors if self._memory else ():
             now += self._memory * self._latest
             self._latest = now
