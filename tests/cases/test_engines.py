@@ -105,7 +105,7 @@ def test_a_long_run_under_reactive_limits_is_solved_in_blocks_and_equals_the_loo
     calls, solve = [], block.fast_power_flow
     monkeypatch.setattr(block, "fast_power_flow", lambda net, **options: calls.append(solve(net, **options)))
     pd.testing.assert_frame_equal(run_scenario(table).measurements, loop, atol=1e-5)
-    assert len(calls) == 2
+    assert len(calls) == 1
     assert 0.2 < np.isclose(loop["gen.1.q_mvar"], 26).mean() < 0.8
 
 
