@@ -39,6 +39,7 @@ _NAMED_CHANNEL = re.compile(
     rf"([a-z][a-z0-9_]*_(?:{'|'.join(_UNITS)})|{'|'.join(sorted(STATUS_QUANTITIES))}|scaling)"
 )
 _BRANCH_END = re.compile(r"_(from|to|hv|mv|lv)(?=_)")
+_PHASE = re.compile(r"_([abc])(?=_)")
 
 
 class Channel(NamedTuple):
@@ -54,8 +55,19 @@ class Channel(NamedTuple):
 
     @property
     def measure(self) -> str:
-        """The quantity without its branch end: `p_mw` for `p_from_mw`."""
-        return _BRANCH_END.sub("", self.quantity)
+        """The quantity without its phase and its branch end: `p_mw` for `p_a_from_mw`."""
+        return _BRANCH_END.sub("", self.balanced)
+
+    @property
+    def balanced(self) -> str:
+        """The quantity without its phase: `p_from_mw` for `p_a_from_mw`."""
+        return _PHASE.sub("", self.quantity)
+
+    @property
+    def phase(self) -> str:
+        """`a` for `p_a_from_mw`, and empty for a balanced quantity."""
+        phase = _PHASE.search(self.quantity)
+        return phase[1] if phase else ""
 
     @property
     def side(self) -> str:

@@ -103,16 +103,19 @@ def resolve_levels(setting: str, spec: NoiseSpec | None, channels: Sequence[str]
     parsed = [parse_channel(name) for name in channels]
     measures = np.array([channel.measure if channel else "" for channel in parsed], dtype=str)
     quantities = np.array([channel.quantity if channel else "" for channel in parsed], dtype=str)
+    balanced = np.array([channel.balanced if channel else "" for channel in parsed], dtype=str)
     ranked: list[tuple[int, Flags, tuple[float, float, float]]] = []
     for key, level in levels.items():
         if key in names:
-            rank, chosen = 4, names == key
+            rank, chosen = 5, names == key
         elif key in USUAL_QUANTITIES or key in measures:
             rank, chosen = 1, measures == key
+        elif key in balanced:
+            rank, chosen = 2, balanced == key
         elif key in quantities:
-            rank, chosen = 2, quantities == key
+            rank, chosen = 3, quantities == key
         elif found := matching(channels, key):
-            rank, chosen = (0 if key == "*" else 3), np.isin(names, found)
+            rank, chosen = (0 if key == "*" else 4), np.isin(names, found)
         else:
             raise unknown(f"quantity or channel in the {setting}", key, [*USUAL_QUANTITIES, *channels])
         ranked.append((rank, chosen, _parse_level(setting, key, level)))

@@ -17,6 +17,8 @@ MAX_FILE_BYTES = 4 * 2**30
 # In one matrix of a MATPOWER case, and in all the arithmetic of its file.
 MAX_CASE_NUMBERS = 20_000_000
 MAX_CASE_ARITHMETIC = 200_000_000
+# The scripts of an OpenDSS feeder, each counted as often as it is read, and how deep they may redirect.
+MAX_SCRIPT_BYTES, MAX_SCRIPT_FILES, MAX_SCRIPT_DEPTH = 256 * 2**20, 10_000, 50
 # The relative error of a grid model's impedances. Past this a model says nothing.
 MAX_MODEL_ERROR = 0.5
 
