@@ -69,6 +69,10 @@ class StageController(Controller):
     def _join(self, net: pandapowerNet) -> None:
         StageController.__init__(self, net)
 
+    def wants_three_phases(self) -> bool:
+        """Whether it names single phases."""
+        return False
+
     def begin_run(self, net: pandapowerNet) -> None:
         """Start afresh. Called before any controller on a level from ConstControl's up has changed the net."""
 

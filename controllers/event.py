@@ -4,8 +4,9 @@ from pandapower.auxiliary import pandapowerNet
 
 from gridsentry.controllers.base import StageController
 from gridsentry.controllers.edits import Edits
-from gridsentry.controllers.injection import ABILITIES
+from gridsentry.controllers.three_phase.injection import check_effect
 from gridsentry.simulation.abilities import check_event
+from gridsentry.simulation.effects import PHASES
 from gridsentry.simulation.events import event
 from gridsentry.simulation.tables import Grid
 
@@ -25,8 +26,12 @@ class Event(event.Event, StageController):
         if isinstance(net, pandapowerNet):
             self._join(net)
 
+    def wants_three_phases(self) -> bool:
+        return self.phases not in ("", PHASES)
+
     def begin_run(self, net: pandapowerNet) -> None:
-        check_event(self, ABILITIES, net)
+        for effect in check_event(self, self._stage.abilities, net):
+            check_effect(effect)
 
     def amend_results(self, net: pandapowerNet, edits: Edits) -> None:
         """After a solve for which it has acted, with the edits still in the net: correct the results."""

@@ -1,6 +1,7 @@
 """pandapower's time-series loop, with our defaults."""
 
 from collections.abc import Callable, Iterable
+from functools import wraps
 from typing import Any
 
 from pandapower.auxiliary import LoadflowNotConverged, pandapowerNet
@@ -19,6 +20,7 @@ def simulate(net: pandapowerNet, time_steps: Iterable[Any], **options: Any) -> N
 def explaining_failures(solver: Callable[..., None]) -> Callable[..., None]:
     """Divergence is a gap. Anything else that pandapower raises means a grid or an option that it cannot use."""
 
+    @wraps(solver)
     def solve(net: pandapowerNet, **options: Any) -> None:
         try:
             solver(net, **options)

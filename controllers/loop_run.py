@@ -13,6 +13,8 @@ from gridsentry.controllers.event import Event as EventController
 from gridsentry.controllers.injection import ABILITIES
 from gridsentry.controllers.loop import explaining_failures
 from gridsentry.controllers.observer import Observer
+from gridsentry.controllers.three_phase.injection import THREE_PHASE_ABILITIES, check_effect
+from gridsentry.controllers.three_phase.running import phases_of_run
 from gridsentry.runs.observing import Observing
 from gridsentry.runs.recorder import Recorder
 from gridsentry.simulation.abilities import check_event
@@ -30,6 +32,7 @@ class LoopRun:
         self.grid, self._steps = net, steps
         self._options = {"run": explaining_failures(run), "check_controllers": False, **options}
         self._has_other_controllers = bool(net.controller["in_service"].any())
+        self._phases = phases_of_run(run, ())
         self._held: Any = adopt(net, HeldSetPoints(net), Written) if is_open else None
         self._loop: dict[str, Any] | None = None
         self._row = 0
@@ -39,12 +42,15 @@ class LoopRun:
         if isinstance(part, Background):
             adapter = Written if part.rank < 0 else Injected
         else:
-            check_event(part, ABILITIES, self.grid)
+            for effect in check_event(part, THREE_PHASE_ABILITIES if self._phases == 3 else ABILITIES, self.grid):
+                check_effect(effect)
         adopt(self.grid, part, adapter)
 
     def observe(self, observing: Observing) -> ChannelPlan:
+        if self._phases == 3:
+            observing.refuse_grid_readers()
         self._observer = adopt(self.grid, observing, Observer)
-        return self._observer.plan_channels(self.grid)
+        return self._observer.plan_channels(self.grid, self._phases)
 
     def begin(self) -> None:
         """pandapower's loop begins with its first step."""

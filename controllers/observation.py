@@ -16,6 +16,8 @@ from gridsentry.controllers.event import Event
 from gridsentry.controllers.model import NominalGrid
 from gridsentry.controllers.readout import Readout
 from gridsentry.controllers.stage import Stage
+from gridsentry.controllers.three_phase.attack import shift_offsets
+from gridsentry.controllers.three_phase.results import ThreePhaseReadout
 from gridsentry.runs.recorder import Recorder, Truths
 from gridsentry.simulation.effects import GridEffect, VoltageShift
 from gridsentry.simulation.statuses import StatusReadout
@@ -31,16 +33,23 @@ class Observation:
     """`snapshot` after the step's last solve, if there was one; `record` at the end of every step."""
 
     def __init__(self, net: pandapowerNet, observer: Observer, stage: Stage) -> None:
-        self._stage, plan = stage, observer.plan_channels(net)
+        self._stage, plan = stage, observer.plan_channels(net, stage.phases)
+        if stage.phases == 3:
+            observer.refuse_grid_readers()
         events = sorted((one for one in stage.members if isinstance(one, Event)), key=lambda one: one.index)
-        self._grid = NominalGrid(net, observer.model_error, observer.seed) if observer.grid_readers() else None
+        has_model = stage.phases == 1 and observer.grid_readers()
+        self._grid = NominalGrid(net, observer.model_error, observer.seed) if has_model else None
         model = self._grid.model if self._grid else None
         self.recorder = Recorder(observer, plan, net, events, stage.steps, stage.labels, model)
-        self._readout = Readout(plan.own, len(plan.channels))
+        self._readout: Readout | ThreePhaseReadout = (
+            ThreePhaseReadout(net, plan.own, len(plan.channels), stage.injection.edits)
+            if stage.phases == 3
+            else Readout(plan.own, len(plan.channels))
+        )
         self._statuses = StatusReadout({name: place for place, name in enumerate(plan.own) if is_status(name)})
         self._state_readout = Readout(self.recorder.state_names, len(self.recorder.state_names))
         pretended = on_meters(effect for event in events for effect in event.first_effects())[1]
-        if shifts := [effect for effect in pretended if isinstance(effect, VoltageShift)]:
+        if stage.phases == 1 and (shifts := [effect for effect in pretended if isinstance(effect, VoltageShift)]):
             self._attacker = Attacker(net, plan.meters)
             for shift in shifts:
                 self._attacker.check(shift)
@@ -48,8 +57,8 @@ class Observation:
 
     def snapshot(self, net: pandapowerNet) -> None:
         options = net.get("_options", {})
-        if not options.get("ac", True) or options.get("mode") == "pf_3ph":
-            raise InputError("The meters need a balanced AC power flow. Use runpp or fast_power_flow as `run`.")
+        if not options.get("ac", True) or (options.get("mode") == "pf_3ph") != (self._stage.phases == 3):
+            raise InputError("The meters need one AC power flow as `run`: runpp, fast_power_flow or runpp_3ph.")
         true = self._readout.results(net)
         state = self._state_readout.results(net)[None] if self._grid else None
         self._snapshot = true, self._tampering(net, true) if self._stage.acts else None, state
@@ -90,7 +99,10 @@ class Observation:
             if real:
                 stage.solve_again(net, real)
                 change += self._readout.results(net)[: len(true)] - true
-            if shifts := [effect for effect in effects if isinstance(effect, VoltageShift)]:
+            shifts = [effect for effect in effects if isinstance(effect, VoltageShift)]
+            if shifts and isinstance(self._readout, ThreePhaseReadout):
+                change += shift_offsets(self._readout, net, [shift.during(0) for shift in shifts])[: len(true)]
+            elif shifts:
                 self._attacker.follow(net, stage.injection.edits, stage.injection.options)
                 change += self._attacker.offsets(self._attacker.state.results(net)[None], shifts)[0]
         except LoadflowNotConverged:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import asdict
+from itertools import chain
 from typing import Any
 
 from pandapower.auxiliary import pandapowerNet
@@ -15,6 +17,7 @@ from gridsentry.base.errors import InputError
 from gridsentry.controllers.base import StageController
 from gridsentry.controllers.observation import Observation
 from gridsentry.controllers.site import NetSite, is_open_to_users
+from gridsentry.controllers.three_phase.site import ThreePhaseSite, names_phases
 from gridsentry.monitors.kinds import is_ours, kind_of, monitor_class, parameters_of
 from gridsentry.results.result import Result
 from gridsentry.runs.observing import Observing
@@ -40,15 +43,21 @@ class Observer(Observing, StageController):
     _in_step = False
 
     def _join(self, net: pandapowerNet) -> None:
-        self.plan_channels(net)
+        self.plan_channels(net, 3 if self.wants_three_phases() else 1)
         if "output_writer" not in net:
             # pandapower's default writer would leave pickles in the shared temporary folder.
             OutputWriter(net, log_variables=[])
         StageController.__init__(self, net)
 
-    def plan_channels(self, net: pandapowerNet) -> ChannelPlan:
+    def plan_channels(self, net: pandapowerNet, phases: int = 1) -> ChannelPlan:
         """The channels that a run on `net` would have, with their noise."""
-        return self.plan(NetSite(net, with_controllers=True), is_open=is_open_to_users(net))
+        site = ThreePhaseSite if phases == 3 else NetSite
+        return self.plan(site(net, with_controllers=True), is_open=is_open_to_users(net))
+
+    def wants_three_phases(self) -> bool:
+        meters, levels = self.meters, [one for one in vars(self.meters).values() if isinstance(one, Mapping)]
+        channels = [] if isinstance(meters.channels, str) else meters.channels
+        return any(map(names_phases, chain(channels, meters.factors, self.monitors_factors(), *levels)))
 
     @property
     def steps_seen(self) -> int:

@@ -8,14 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from pandapower.auxiliary import pandapowerNet
+from pandapower.auxiliary import LoadflowNotConverged, pandapowerNet
 from pandapower.control import BinarySearchControl, ConstControl
 
+from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError
 from gridsentry.controllers.edits import EditedStep, Edits, cells
-from gridsentry.controllers.injection import Injection
+from gridsentry.controllers.injection import ABILITIES, Injection
 from gridsentry.controllers.running_loop import in_time_series, running_loop
 from gridsentry.controllers.station_control import RestingStation
+from gridsentry.controllers.three_phase.injection import THREE_PHASE_ABILITIES, ThreePhaseInjection
+from gridsentry.controllers.three_phase.running import phases_of_run
 from gridsentry.simulation.backgrounds import Background
 from gridsentry.simulation.effects import GridEffect
 from gridsentry.simulation.elements import terminals
@@ -48,7 +51,7 @@ class Stage:
         self.backgrounds = [member for member in members if isinstance(member, Background)]
         self._injected = [member for member in self.injectors if isinstance(member, Background)]
         self.timetable: Timetable[Any] = Timetable(member for member in members if isinstance(member, Event))
-        self.injection = Injection()
+        self.take_phases(phases_of_run(loop["run"], (member.wants_three_phases() for member in members)))
         # What the events do in this step, as of the last solve.
         self.acts: list[Act] = []
         self.row, self.step, self.label = -1, 0, None
@@ -67,6 +70,10 @@ class Stage:
                 if isinstance(controller, BinarySearchControl):
                     level[place] = RestingStation(controller, self.injection.edits), owner
 
+    def take_phases(self, phases: int) -> None:
+        self.phases, self.abilities = phases, THREE_PHASE_ABILITIES if phases == 3 else ABILITIES
+        self.injection = ThreePhaseInjection() if phases == 3 else Injection()
+
     def advance(self, time: Any) -> None:
         if self.row >= 0 and self.injection.options is None and self.injectors:
             raise InputError(
@@ -81,8 +88,17 @@ class Stage:
         options.pop("run_control", None)
         self._given_options, self._voltages = options, None
         further, self._further = self._further, ()
-        self.injection.solve(net, run, options, lambda: [*self._inject(net), *further], self._amend)
-        self._voltages = cells(net, "res_bus", "vm_pu").tobytes() if self._injected or self.acts else None
+        solve = run, options, lambda: [*self._inject(net), *further], self._amend
+        is_first = self.injection.options is None
+        try:
+            self.injection.solve(net, *solve)
+        except LoadflowNotConverged:
+            if is_first:
+                self._follow_phases(net)
+            raise
+        if is_first and self._follow_phases(net):
+            self.injection.solve(net, *solve)
+        self._voltages = self._sizes(net).tobytes() if self._injected or self.acts else None
 
     def solve_again(self, net: pandapowerNet, further: Sequence[GridEffect] = ()) -> None:
         self._further = further
@@ -101,7 +117,7 @@ class Stage:
 
         It says so once, which is enough for the loop to solve again.
         """
-        if self._voltages is None or self._voltages == cells(net, "res_bus", "vm_pu").tobytes():
+        if self._voltages is None or self._voltages == self._sizes(net).tobytes():
             return False
         self._voltages = None
         return True
@@ -110,6 +126,21 @@ class Stage:
         """Solve again if the results were lost in `finalize_control`, after which the loop itself never does."""
         if self.lost_results(net) and in_time_series():
             self.solve_again(net)
+
+    def _sizes(self, net: pandapowerNet) -> Floats:
+        """The buses' voltages, in the results of the power flow that ran last."""
+        is_three_phase = net.get("_options", {}).get("mode") == "pf_3ph"
+        return cells(net, "res_bus_3ph", "vm_a_pu") if is_three_phase else cells(net, "res_bus", "vm_pu")
+
+    def _follow_phases(self, net: pandapowerNet) -> bool:
+        """After the first solve: begin again if a user's own function has turned out to call `runpp_3ph`."""
+        mode = (self.injection.options or {}).get("mode")
+        if mode is None or (mode == "pf_3ph") == (self.phases == 3):
+            return False
+        self.take_phases(3 if mode == "pf_3ph" else 1)
+        for member in self.members:
+            member.begin_run(net)
+        return True
 
     def _inject(self, net: pandapowerNet) -> list[GridEffect]:
         """Edit the net by the backgrounds and by the events that do so themselves. Return the others' effects."""
@@ -138,5 +169,5 @@ class Stage:
             # In a part of the grid that has no supply, the event has changed nothing yet.
             if event.fired_at == self.step and event.strikes_the_grid():
                 rows = net["bus"].index.get_indexer(terminals(net, event.element))
-                if len(rows) and np.isnan(cells(net, "res_bus", "vm_pu")[rows]).all():
+                if len(rows) and np.isnan(self._sizes(net)[rows]).all():
                     event.fire(None)

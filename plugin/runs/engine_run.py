@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from gridsentry.base.arrays import Flags
-from gridsentry.base.errors import InputError
 from gridsentry.channels import STATUS_QUANTITIES, is_status
 from gridsentry.runs.observing import Observing
 from gridsentry.runs.recorder import MOST_STEPS, Recorder, Truths
@@ -57,12 +56,9 @@ class EngineRun:
 
     def begin(self) -> None:
         engine, plan, observing, steps = self._engine, self._plan, self._observing, pd.RangeIndex(self._steps)
-        model = None
-        if (readers := observing.grid_readers()) and not (model := engine.model(observing.model_error, observing.seed)):
-            raise InputError(
-                f"The monitor {readers[0]!r} needs a balanced model of the grid, which this engine does not have. "
-                "Choose another monitor, such as `scan`."
-            )
+        model = engine.model(observing.model_error, observing.seed) if observing.grid_readers() else None
+        if model is None:
+            observing.refuse_grid_readers()
         self.recorder = Recorder(observing, plan, self.grid, self._events, steps, steps, model)
         self._operated = operated = set(engine.operated())
         told = {name: place for place, name in enumerate(plan.own) if is_status(name) and name not in operated}

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import pandas as pd
 
 from gridsentry.base.arguments import real_number, whole_number
+from gridsentry.base.errors import InputError
 from gridsentry.base.limits import MAX_MODEL_ERROR
 from gridsentry.monitors.kinds import factors_of, named_monitors
 from gridsentry.protocol import HOLD_STEPS, Episode, Monitor
@@ -67,10 +68,20 @@ class Observing:
 
     def plan(self, site: Site, written: Sequence[str] = (), is_open: bool = False) -> ChannelPlan:
         """The channels of a run, with their errors."""
-        named = [name for monitor in self.monitors.values() for name in factors_of(monitor) or ()]
-        outside = self.factors.names if self.factors else []
+        named, outside = self.monitors_factors(), self.factors.names if self.factors else []
         is_open = is_open or self.on_detection is not None
         return plan_channels(site, self.meters, named, outside, written, self.power_noise_mw, self.seed, is_open)
+
+    def monitors_factors(self) -> list[str]:
+        return [name for monitor in self.monitors.values() for name in factors_of(monitor) or ()]
+
+    def refuse_grid_readers(self) -> None:
+        """For a run that has no balanced model of its grid."""
+        if readers := [name for name in self.grid_readers() if getattr(self.monitors[name], "needs_grid", True)]:
+            raise InputError(
+                f"The monitor {readers[0]!r} needs a balanced model of the grid, so it cannot watch three phases. "
+                "Choose `scan`, `ring` or `fcm`; or, on a pandapower grid, set `power_flow.phases` to 1."
+            )
 
     def grid_readers(self) -> list[str]:
         """The monitors that need a model of the grid."""

@@ -183,7 +183,7 @@ def test_mistakes_are_refused_before_the_first_solve():
     observer = Observer(net, [])
     with pytest.raises(InputError, match="no step yet"):
         observer.result()
-    with pytest.raises(InputError, match="balanced AC"):
+    with pytest.raises(InputError, match="AC power flow"):
         simulate(net, range(2), run=pp.rundcpp)
     MeterBias(net, "bus.3.p_mw", 1, start=1)
     with pytest.raises(InputError, match="Unknown meter"):

@@ -43,7 +43,7 @@ class FcmMonitor:
     kind = "fcm"
     alarm_rule = 1.0
     reads_gaps = True
-    reads_grid = True
+    reads_grid, needs_grid = True, False
 
     def __init__(
         self,

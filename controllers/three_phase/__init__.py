@@ -1,0 +1,1 @@
+"""A pandapower net under `runpp_3ph`: its channels, its results, and effects on single phases."""
