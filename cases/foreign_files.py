@@ -132,7 +132,7 @@ FORMATS = (
         "an OpenDSS script",
         None,
         ".dss",
-        f"Load a balanced equivalent with pandapower.converter.opendss.from_opendss, {_CHECK_NET}",
+        "It holds no readings. Name it as a scenario's `grid`.",
     ),
     Format("a GridLAB-D model", None, ".glm", f"Rebuild it with pandapower's create functions, {_SAVE_NET}"),
     Format(

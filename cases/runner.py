@@ -108,7 +108,7 @@ class Study:
 
 
 def _solve_as_loaded(scenario: Scenario, channels: list[str]) -> Floats:
-    engine = open_engine(scenario)
+    engine = open_engine(scenario)[1]
     engine.start(channels, len(channels))
     solution = engine.solve(Block(SetPoints(engine.grid, 1)))
     if not solution.solved[0]:

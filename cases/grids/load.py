@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from gridsentry.base.errors import InputError, unknown
 from gridsentry.cases.files import check_file
 from gridsentry.cases.foreign_files import refuse_foreign
+from gridsentry.cases.grids.feeders import bundled_feeders, is_feeder
 
 if TYPE_CHECKING:
     from pandapower import pandapowerNet
@@ -33,6 +34,8 @@ def is_grid_file(name: str) -> bool:
 def load_grid(name_or_path: str | Path, folder: Path = Path()) -> pandapowerNet:
     """Load a grid of `pandapower.networks`, a SimBench grid, or a file, whose path starts at `folder`."""
     name = str(name_or_path)
+    if is_feeder(name):
+        raise InputError(f"{name} is an OpenDSS feeder, and no pandapower net. Name it as a scenario's `grid`.")
     if is_simbench_code(name):
         from gridsentry.cases.grids.simbench_grids import load_simbench
 
@@ -51,8 +54,9 @@ def _load_file(path: Path) -> pandapowerNet:
     refuse_foreign(path, as_grid=True)
     if path.suffix.lower() not in readers:
         raise InputError(
-            f"Cannot read the grid {path}: a grid file is pandapower's .json, or MATPOWER's .m or .mat. "
-            "Load it in pandapower, a workbook with pandapower.from_excel, and save the net with pandapower.to_json."
+            f"Cannot read the grid {path}: a grid file is pandapower's .json, MATPOWER's .m or .mat, or OpenDSS's "
+            ".dss. Load it in pandapower, a workbook with pandapower.from_excel, and "
+            "save the net with pandapower.to_json."
         )
     return readers[path.suffix.lower()](path)
 
@@ -62,7 +66,7 @@ def _build_named(name: str) -> pandapowerNet:
     if name not in builders:
         from simbench import collect_all_simbench_codes
 
-        raise unknown("grid", name, [*builders, *collect_all_simbench_codes()])
+        raise unknown("grid", name, [*builders, *bundled_feeders(), *collect_all_simbench_codes()])
     # The Kerber grids draw their cables from Python's global generator, and one name must give one grid.
     state = random.getstate()
     random.seed(0)

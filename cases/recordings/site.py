@@ -10,6 +10,7 @@ import pandas as pd
 
 from gridsentry.base.errors import InputError, unknown
 from gridsentry.cases.grids import load_grid
+from gridsentry.cases.grids.feeders import feeder_path, is_feeder
 from gridsentry.cases.recordings.settings import ReplaySettings
 from gridsentry.channels import parse_channel
 from gridsentry.protocol import Monitor
@@ -36,12 +37,18 @@ def site_of(
         return Site()
     # Only now, since a recording without a grid needs no pandapower.
     from gridsentry.controllers import grid_model
+    from gridsentry.controllers.engines.opendss.engine import OpenDssEngine
     from gridsentry.simulation.elements import buses_of_elements
     from gridsentry.simulation.layout import layout_tables
 
-    net = load_grid(str(settings.grid)) if net is None else net
+    needed = [name for name, monitor in monitors.items() if getattr(monitor, "reads_grid", False)]
+    if net is None and is_feeder(name := str(settings.grid)):
+        if refused := [one for one in needed if getattr(monitors[one], "needs_grid", True)]:
+            raise InputError(f"The monitor {refused[0]!r} needs a balanced model of the grid, which {name} is not.")
+        net, needed = OpenDssEngine(feeder_path(name)).grid, []
+    elif net is None:
+        net = load_grid(name)
     _check_channels(net, channels)
-    needed = any(getattr(monitor, "reads_grid", False) for monitor in monitors.values())
     elements = buses_of_elements(net)
     options = settings.power_flow.runpp_options() if settings.power_flow else {}
     model = grid_model(net, settings.model_error, settings.seed, **options) if needed else None
@@ -52,10 +59,11 @@ def _check_channels(net: pandapowerNet, names: Sequence[str]) -> None:
     channels = {name: channel for name in names if (channel := parse_channel(name)) and channel.table in net}
     if not channels:
         raise InputError(
-            f"With a grid, columns are named for its channels, such as bus.{net.bus.index[0]}.vm_pu, and "
+            f"With a grid, columns are named for its channels, such as bus.{net['bus'].index[0]}.vm_pu, and "
             f"{names[0]!r} is not. Rename them, or give each tag its channel with --map."
         )
     for name, channel in channels.items():
-        if channel.number not in (rows := getattr(net[channel.table], "index", ())):
+        rows = getattr(net[channel.table], "index", ())
+        if channel.number not in rows and str(channel.number) not in rows:
             problem = unknown(channel.table, channel.number, list(rows))
             raise InputError(f"The column {name!r} does not fit the grid; numbers are pandapower's indices. {problem}")

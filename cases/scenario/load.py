@@ -11,9 +11,11 @@ from gridsentry.base.limits import MAX_SCENARIO_BYTES, check_limit
 from gridsentry.cases.catalogue import BUNDLED, scenario_path
 from gridsentry.cases.files import check_file
 from gridsentry.cases.grids import is_grid_file
+from gridsentry.cases.grids.feeders import feeder_path, is_feeder_file
 from gridsentry.cases.scenario.overrides import overridden
 from gridsentry.cases.scenario.schema import Scenario
 from gridsentry.cases.scenario.sections import validated
+from gridsentry.controllers.engines.opendss.script import read_script
 
 ScenarioSource = str | Path | Mapping[str, Any] | Scenario
 
@@ -58,7 +60,11 @@ def scenario_files(scenario: Scenario) -> dict[str, Path]:
 def input_files(source: ScenarioSource, scenario: Scenario) -> tuple[Path, ...]:
     """Every file that a run of the scenario from this source reads."""
     own = [scenario_path(source)] if isinstance(source, str | Path) else []
-    return tuple(path.absolute() for path in (*own, *scenario_files(scenario).values()))
+    files = [*own, *scenario_files(scenario).values()]
+    if is_feeder_file(scenario.grid):
+        script = read_script(feeder_path(scenario.grid))
+        files += [*script.files[1:], *script.data]
+    return tuple(path.absolute() for path in files)
 
 
 def read_toml(path: Path) -> dict[str, Any]:

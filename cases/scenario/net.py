@@ -13,6 +13,7 @@ from gridsentry.cases.scenario.schema import BaseLoad, Scenario, TapController
 from gridsentry.cases.scenario.sections import at_key
 from gridsentry.controllers.observer import Observer
 from gridsentry.simulation.elements import find_bus, find_element
+from gridsentry.simulation.tables import Grid
 
 _START = ("init_vm_pu", "init_va_degree")
 
@@ -24,9 +25,7 @@ def scenario_net(scenario: Scenario) -> pandapowerNet:
         net.controller = net.controller.loc[[not isinstance(one, Observer) for one in net.controller["object"]]].copy()
     net.pop("output_writer", None)
     check_saved_controllers(net, scenario.steps)
-    for number, load in enumerate(scenario.loads):
-        with at_key(f"loads.{number}"):
-            set_base_load(net, load)
+    set_base_loads(net, scenario)
     for number, tap_controller in enumerate(scenario.tap_controllers):
         with at_key(f"tap_controllers.{number}"):
             add_tap_controller(net, tap_controller)
@@ -44,19 +43,28 @@ def power_flow_options(net: pandapowerNet, scenario: Scenario) -> dict[str, Any]
     return options
 
 
-def set_base_load(net: pandapowerNet, load: BaseLoad) -> None:
+def set_base_loads(grid: Grid, scenario: Scenario) -> None:
+    for number, load in enumerate(scenario.loads):
+        with at_key(f"loads.{number}"):
+            set_base_load(grid, load)
+
+
+def set_base_load(net: Grid, load: BaseLoad) -> None:
+    loads = net["load"]
     if load.load is not None and load.bus is None and load.bus_name is None:
         index = find_element(net, "load", load.load)
     elif load.load is None:
         bus = find_bus(net, load.bus, load.bus_name)
-        there = net.load.index[(net.load["bus"] == bus) & net.load["in_service"]].tolist()
+        there = loads.index[(loads["bus"] == bus) & loads["in_service"]].tolist()
         if len(there) > 1:
             raise InputError(f"bus.{bus} has the loads {there}. Name one of them with `load`.")
+        if not there and not isinstance(net, pandapowerNet):
+            raise InputError(f"bus.{bus} has no load. Add one to the feeder's file.")
         index = there[0] if there else pp.create_load(net, bus, 0.0)
     else:
         raise InputError("Give only one of `load`, `bus` and `bus_name`.")
     for column, value in load.model_dump(include={"p_mw", "q_mvar"}, exclude_none=True).items():
-        net.load.loc[index, column] = value
+        net["load"].loc[index, column] = value
 
 
 def add_tap_controller(net: pandapowerNet, settings: TapController) -> None:

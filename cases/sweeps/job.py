@@ -27,6 +27,8 @@ class Job:
     files: dict[str, tuple[str, bytes]]
     plugins: dict[str, bytes]
     release: str
+    # The files that lie beside the grid's own, by name.
+    companions: dict[str, bytes] = field(default_factory=dict)
     # A rehearsal runs no step. It builds the scenario under this many seeds, and fails if all are refused.
     rehearsed_seeds: int = 0
 
@@ -105,6 +107,8 @@ def _run(job: Job, scratch: Path) -> dict[str, bytes]:
     for key, path in copies.items():
         path.parent.mkdir()
         path.write_bytes(job.files[key][1])
+    for name, content in job.companions.items():
+        copies["grid"].with_name(name).write_bytes(content)
     scenario = validated(Scenario, overridden(job.scenario, {key: str(path) for key, path in copies.items()}))
     plugins = run_plugins(job.plugins)
     for later in range(1, job.rehearsed_seeds):

@@ -19,7 +19,7 @@ from gridsentry.cases.sweeps.table import run_cells
 from gridsentry.channels import select_channels
 from gridsentry.results.result import Result
 
-_OF_THE_EVENT = {"event": "Int64", "kind": object, "element": object, "size": float, "position": float}
+_OF_THE_EVENT = {"event": "Int64", "kind": object, "element": object, "size": float, "position": float, "phase": object}
 
 
 class Labelled(NamedTuple):
@@ -42,7 +42,7 @@ def load_labelled(
 
     The labels hold the run's `seed` and varied keys; `baseline`, `quiet` (as in scoring) and `anomalous` (an event
     is acting); and of that event, or the latest of several, its `event` number, `kind`, `element`, `size`,
-    `position` and `age` in steps.
+    `position`, `phase` and `age` in steps.
     """
     sweep = sweep if isinstance(sweep, Sweep) else Sweep(sweep)
     runs = [run for run in _chosen_runs(sweep.design, seeds, where or {}) if saved_summary(sweep.folder, run)]

@@ -13,6 +13,7 @@ from gridsentry.base.arguments import whole_number
 from gridsentry.base.errors import InputError
 from gridsentry.base.limits import MAX_RUNS, check_limit
 from gridsentry.cases.files import content_digest
+from gridsentry.cases.grids.feeders import is_feeder_file
 from gridsentry.cases.plugins import read_plugins, run_plugins
 from gridsentry.cases.scenario.load import ScenarioSource, input_files, read_source, resolve_scenario, scenario_files
 from gridsentry.cases.scenario.monitors import build_monitors
@@ -22,6 +23,7 @@ from gridsentry.cases.scenario.sections import at_key
 from gridsentry.cases.sweeps.design import Design, Run
 from gridsentry.cases.sweeps.job import Job
 from gridsentry.cases.sweeps.values import checked_values, setting_text
+from gridsentry.controllers.engines.opendss.packing import pack
 from gridsentry.results.formats import FORMAT
 
 # Up to this many settings are each built on their grid before the first run; of more, each value is built once.
@@ -58,6 +60,8 @@ class Plan:
         self._plugins = read_plugins(plugin_files)
         self._kinds = run_plugins(self._plugins)
         self._files: dict[str, bytes] = {}
+        # The data files of a feeder, by its master file.
+        self._companions: dict[str, dict[str, bytes]] = {}
         self._digests: dict[str, str] = {}
         settings = self._check_settings()
         first = self._scenario(next(self.design.settings()), self.design.first_seed)
@@ -75,7 +79,14 @@ class Plan:
     def job(self, run: Run) -> Job:
         scenario = self._scenario(run.setting, run.seed)
         files = {key: (path.name, self._files[str(path)]) for key, path in scenario_files(scenario).items()}
-        return Job(run, scenario.model_dump(exclude_none=True), files, self._plugins, __version__)
+        return Job(
+            run,
+            scenario.model_dump(exclude_none=True),
+            files,
+            self._plugins,
+            __version__,
+            self._companions.get(scenario.grid, {}),
+        )
 
     def monitor_names(self, run: Run) -> list[str]:
         return list(build_monitors(self._scenario(run.setting, run.seed).monitors, self._kinds))
@@ -110,6 +121,10 @@ class Plan:
         if str(path) not in self._files:
             self._digests[str(path)] = content_digest(path, f"{key.removesuffix('.file')} file")
             self._files[str(path)] = path.read_bytes()
+            if key == "grid" and is_feeder_file(path):
+                script, data = self._files[str(path)], self._companions[str(path)] = pack(path)
+                parts = b"".join(sha256(part).digest() for part in (script, *data.values()))
+                self._digests[str(path)] = sha256(parts).hexdigest()
         return self._digests[str(path)]
 
     def _scenario(self, setting: Mapping[str, Any], seed: int) -> Scenario:

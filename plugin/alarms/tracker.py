@@ -13,6 +13,7 @@ from gridsentry.alarms.calibration import Calibration, FixedLevel, is_near
 from gridsentry.alarms.change import END_STEPS, RESTING_STEPS, Change, StepChange
 from gridsentry.alarms.direction import place_of, slow_place
 from gridsentry.alarms.gauge import Gauge
+from gridsentry.alarms.phase import PhaseNamer
 from gridsentry.base.arrays import Floats
 from gridsentry.channels import unit_of
 from gridsentry.normal.cycle import Cycle
@@ -57,6 +58,7 @@ class Tracker(Alarm):
         self._sized: set[Episode] = set()
         self._steps: deque[int] = deque(maxlen=AGES)
         self._echo_steps = 0
+        self._phases = PhaseNamer(context.meters)
 
     def judge(self, step: int, score: float, threshold: float) -> Sequence[Episode]:
         forecaster, high = self._forecaster, score > threshold
@@ -252,6 +254,8 @@ class Tracker(Alarm):
             unit = unit_of(self._meters[episode.suspects[0]]) or None
             episode.finding = replace(episode.finding, size=change.size, unit=unit)
             self._sized.add(episode)
+        if self._phases:
+            self._phases.describe(episode, change.direction, self._forecaster.model.noise)
 
     def _end(self, change: Change, outcome: str) -> None:
         forecaster = self._forecaster

@@ -24,7 +24,7 @@ def event_text(event: pd.Series) -> str:
         text += f" on {event['element']}"
     if pd.notna(event["position"]):
         text += f" at {event['position']:.0%}"
-    return ", ".join(filter(None, [text, _size_text(event)]))
+    return ", ".join(filter(None, [text, _phase_text(event), _size_text(event)]))
 
 
 def finding_text(detection: pd.Series) -> str:
@@ -35,9 +35,11 @@ def finding_text(detection: pd.Series) -> str:
         if pd.notna(detection["position_sigma"]):
             text += f" ± {detection['position_sigma']:.1%}"
     sure = "" if pd.isna(detection["probability"]) else f"{detection['probability']:.0%} sure"
-    return ", ".join(
-        filter(None, [text, detection["phase"] and f"phase {detection['phase']}", _size_text(detection), sure])
-    )
+    return ", ".join(filter(None, [text, _phase_text(detection), _size_text(detection), sure]))
+
+
+def _phase_text(row: pd.Series) -> str:
+    return f"phase {row['phase']}" if row["phase"] else ""
 
 
 def span_text(row: pd.Series) -> str:

@@ -1,0 +1,182 @@
+"""Scenarios, campaigns and sweeps in three phases."""
+
+import sys
+
+import numpy as np
+import pandapower as pp
+import pandas as pd
+import pytest
+from feeders import ORCHARD, village
+
+from gridsentry import InputError
+from gridsentry.cases import load_labelled, load_scenario, replay, run_scenario, sweep
+from gridsentry.controllers.engines.opendss import library
+
+FAULTS = {"kind": "line_fault", "p_mw": 0.02, "position": [0.1, 0.9], "phases": ["a", "b", "c", "ac"]}
+
+
+def saved(net, folder):
+    pp.to_json(net, folder / "net.json")
+    return str(folder / "net.json")
+
+
+@pytest.fixture(scope="module")
+def village_file(tmp_path_factory):
+    return saved(village(), tmp_path_factory.mktemp("village"))
+
+
+def test_a_balanced_feeder_gives_the_same_results_on_all_engines(tmp_path):
+    net = village()
+    for table in ("asymmetric_load", "asymmetric_sgen", "switch"):
+        net[table] = net[table][:0]
+    pp.create_load(net, 12, 0.06, 0.02)
+    pp.create_shunt(net, 1, q_mvar=-0.3)
+    net.trafo["shift_degree"] = 30
+    wire, held = "r1=0.3 x1=0.35 c1=10 r0=0.9 x0=1.1 c0=5", "vminpu=0.5 vmaxpu=2"
+    lines = [
+        f"new line.{n} {one} {other} length={km} {wire}"
+        for n, one, other, km in net.line[["from_bus", "to_bus", "length_km"]].itertuples()
+    ]
+    (tmp_path / "same.dss").write_text(
+        "set defaultbasefrequency=50\nnew circuit.c bus1=0 basekv=20 pu=1.02 r1=0 x1=1e-7 r0=0 x0=1e-7\n"
+        "new transformer.0 buses=[2 10] conns=[delta wye] kvs=[20 0.4] kvas=[400 400] %loadloss=1 xhl=(15 sqrt)\n"
+        f"new load.0 bus1=1 kv=20 kw=800 kvar=200 {held}\nnew load.1 bus1=3 kv=20 kw=1200 kvar=400 {held}\n"
+        f"new load.2 bus1=12 kv=0.4 kw=60 kvar=20 {held}\nnew generator.0 bus1=3 kv=20 kw=300 pf=1 {held}\n"
+        "new capacitor.0 bus1=1 kv=20 kvar=300\n" + "\n".join(lines)
+    )
+    events = [
+        {"kind": "line_fault", "line": 2, "position": 0.3, "p_mw": 1.0},
+        {"kind": "load_step", "bus": 11, "delta_p_mw": 0.03, "delta_q_mvar": 0.01},
+        {"kind": "line_trip", "line": 5},
+        {"kind": "line_overheating", "line": 0, "resistance_factor": 2},
+        {"kind": "generator_trip", "sgen": 0},
+        {"kind": "stealth_attack", "bus": 2, "delta_vm_pu": 0.001, "delta_va_degree": 0.05},
+    ]
+    balanced = ["bus.*.vm_pu", "bus.*.va_degree", "bus.*.p_mw", "bus.*.q_mvar", "line.*.p_from_mw", "trafo.0.q_lv_mvar"]
+    table = {
+        "grid": saved(net, tmp_path),
+        "steps": len(events) + 1,
+        "monitors": [],
+        "background": {"profile": "daily", "period_steps": 9, "load_noise": 0.05},
+        "meters": {"set": [*balanced, "line.*.i_to_ka"], "noise": 0},
+        "events": [event | {"start": step, "stop": step + 1} for step, event in enumerate(events, 1)],
+    }
+    block = run_scenario(table)
+    others = {
+        "opendss": {"grid": str(tmp_path / "same.dss")},
+        "power-grid-model": {"power_flow": {"phases": 3, "numba": False}},
+        "timeseries": {"power_flow": {"phases": 3, "engine": "timeseries", "numba": False}},
+    }
+    for engine, changes in others.items():
+        result = run_scenario(table | changes)
+        assert result.summary["engine"] == engine
+        pd.testing.assert_frame_equal(result.measurements, block.measurements, check_like=True, atol=2e-5, rtol=1e-5)
+        pd.testing.assert_frame_equal(result.truth, block.truth)
+
+
+def test_an_unbalanced_net_has_three_phases_unless_it_is_stored_in_format_1(village_file):
+    table = {"grid": village_file, "steps": 2, "monitors": []}
+    assert "bus.12.vm_c_pu" in run_scenario(table).measurements
+    for kept in ({"format": 1}, {"power_flow": {"phases": 1}}, {"power_flow": {"engine": "block"}}):
+        result = run_scenario(table | kept)
+        assert "bus.12.vm_pu" in result.measurements
+        assert ("format = 1" in result.scenario) == ("format" in kept)
+
+
+def test_a_tap_controller_sees_the_positive_sequence(village_file):
+    controller = {"trafo": 0, "vm_lower_pu": 1.035, "vm_upper_pu": 1.055}
+    table = {"grid": village_file, "steps": 1, "monitors": [], "meters": {"set": ["bus.10.vm_pu"], "noise": 0}}
+    values = run_scenario(table | {"tap_controllers": [controller]}).measurements.iloc[0]
+    assert values["trafo.0.tap_pos"] < 0
+    assert 1.035 < values["bus.10.vm_pu"] < 1.055
+
+
+def test_each_monitor_names_the_phases(village_file):
+    strikes = [("line_fault", 1, "b"), ("line_fault", 2, "ac"), ("line_trip", 2, "a")]
+    events = [
+        {"kind": kind, "line": line, "phases": phases, "start": 170 + 40 * n, "stop": 185 + 40 * n}
+        | ({"position": 0.5, "p_mw": 0.5} if kind == "line_fault" else {})
+        for n, (kind, line, phases) in enumerate(strikes)
+    ]
+    result = run_scenario(
+        {
+            "grid": village_file,
+            "steps": 270,
+            "baseline_steps": 160,
+            "background": {"load_noise": 0.01},
+            "meters": {"set": ["line.[012].p_?_from_mw", "bus.*.vm_?_pu"]},
+            "monitors": [{"kind": kind} for kind in ("scan", "ring", "fcm")],
+            "events": events,
+        }
+    )
+    hits = result.detections.query("verdict == 'hit'").drop_duplicates(["monitor", "event"])
+    assert hits.groupby("monitor")["phase"].agg(list).tolist() == [["b", "ac", "a"]] * 3
+
+
+def test_a_sweep_takes_all_of_a_feeders_files_along(tmp_path):
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts/Orchard.dss").write_bytes(ORCHARD.read_bytes())
+    (tmp_path / "parts/xy.csv").write_text("plum, 50, 60\n")
+    (tmp_path / "master.dss").write_text("Compile PARTS\\orchard.DSS\nBuscoords XY.csv\nExport voltages")
+    campaign = {"start": 2, "duration_steps": 2, "gap_steps": 1, "events": [FAULTS]}
+    table = {"grid": str(tmp_path / "master.dss"), "steps": 30, "monitors": [], "campaign": campaign}
+    done = sweep(table, tmp_path / "out", seeds=1, report=False)
+    own = run_scenario(table)
+    assert tmp_path / "parts/xy.csv" in own.inputs
+    measurements, labels = load_labelled(done)
+    assert np.array_equal(measurements, own.measurements)
+    assert labels["phase"].dropna().iloc[::2].tolist() == own.truth["phase"].tolist()
+    assert own.tables["buses"].set_index("name").loc["plum", ["x", "y"]].tolist() == [50, 60]
+    (tmp_path / "parts/xy.csv").write_text("plum, 5, 6\n")
+    with pytest.raises(InputError, match="sweep"):
+        sweep(table, tmp_path / "out", seeds=1, report=False)
+    assert replay(own.measurements, grid="orchard", baseline_steps=20).tables["buses"]["name"].iloc[0] == "grid"
+
+
+def test_a_feeder_takes_base_loads_and_a_table_of_set_points(tmp_path):
+    (tmp_path / "plan.csv").write_text("Load.Mill.p_mw,line.tie.in_service\n0.3,0\n0.4,1\n")
+    values = run_scenario(
+        {
+            "grid": "orchard",
+            "steps": 2,
+            "monitors": [],
+            "loads": [{"bus": "School", "p_mw": 0.1}],
+            "background": {"profile": str(tmp_path / "plan.csv")},
+            "meters": {"set": ["load.mill.p_mw", "load.school.p_mw", "line.tie.i_to_ka"], "noise": 0},
+        }
+    ).measurements
+    assert np.allclose(values[["load.mill.p_mw", "load.school.p_mw"]], [[0.3, 0.1], [0.4, 0.1]])
+    assert (values["line.tie.i_to_ka"] > 1e-3).tolist() == values["line.tie.in_service"].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"monitors": [{"kind": "wls"}]}, "'wls' needs a balanced model"),
+        ({"power_flow.phases": 1}, "only the opendss engine"),
+        ({"power_flow.engine": "timeseries"}, "only the opendss engine"),
+        ({"power_flow.enforce_q_lims": True}, "option of pandapower"),
+        ({"tap_controllers": [{"trafo": 0, "vm_lower_pu": 1, "vm_upper_pu": 1.1}]}, "RegControl"),
+        ({"events": [{"kind": "line_trip", "line": "lane1", "phases": "b", "start": 30}]}, "no phase b"),
+        ({"events": [{"kind": "line_trip", "line": "tie", "start": 30}]}, "out of service"),
+        ({"grid": "orchrd"}, "Did you mean 'orchard'"),
+        ({"grid": "case9", "power_flow.engine": "opendss"}, r"\.dss file"),
+        ({"grid": "case33bw", "power_flow.phases": 3}, "zero-sequence data"),
+    ],
+)
+def test_what_cannot_be_done_in_three_phases_is_refused(changes, message):
+    with pytest.raises(InputError, match=message):
+        run_scenario(load_scenario({"grid": "orchard", "steps": 40}, changes))
+
+
+def test_a_missing_extra_is_named(village_file, monkeypatch, caplog):
+    for module in ("dss", "power_grid_model_io.converters"):
+        monkeypatch.setitem(sys.modules, module, None)
+    monkeypatch.setattr(library, "_idle", [])
+    table = {"grid": village_file, "steps": 1, "monitors": []}
+    with pytest.raises(InputError, match=r'pip install "gridsentry\[opendss\]"'):
+        run_scenario(table | {"grid": "orchard"})
+    with pytest.raises(InputError, match=r'pip install "gridsentry\[three-phase\]"'):
+        run_scenario(table | {"power_flow": {"engine": "power-grid-model"}})
+    assert run_scenario(table).summary["engine"] == "runpp_3ph"
+    assert "gridsentry[three-phase]" in caplog.text
