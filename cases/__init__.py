@@ -4,6 +4,7 @@ from gridsentry.base.lazy import lazy_exports
 
 _EXPORTS = {
     "Scenario": "scenario.schema",
+    "Simulation": "cosim.simulation",
     "Sweep": "sweeps.saved",
     "bundled_cases": "catalogue",
     "load_grid": "grids",

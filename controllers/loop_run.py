@@ -1,6 +1,6 @@
 """A run in pandapower's own time-series loop, which can be taken a step at a time."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from pandapower.auxiliary import pandapowerNet
@@ -19,6 +19,7 @@ from gridsentry.runs.observing import Observing
 from gridsentry.runs.recorder import Recorder
 from gridsentry.simulation.abilities import check_event
 from gridsentry.simulation.backgrounds import Background, HeldSetPoints
+from gridsentry.simulation.cells import set_point_cells
 from gridsentry.simulation.channel_plan import ChannelPlan
 from gridsentry.simulation.events.event import Event
 
@@ -62,6 +63,9 @@ class LoopRun:
     @property
     def steps_done(self) -> int:
         return self._observer.steps_seen
+
+    def check_cells(self, names: Iterable[str]) -> None:
+        set_point_cells(self.grid, names, None)
 
     def hold(self, values: Mapping[str, float]) -> None:
         self._held.hold(self.grid, values)

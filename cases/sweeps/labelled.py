@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from os import PathLike
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from gridsentry.cases.sweeps.folder import run_path, saved_summary
 from gridsentry.cases.sweeps.runs import scorer_of
 from gridsentry.cases.sweeps.saved import Sweep
 from gridsentry.cases.sweeps.table import run_cells
-from gridsentry.channels import select_channels
+from gridsentry.channels import TOGETHER_SEPARATOR, select_channels, struck_elements
 from gridsentry.results.result import Result
 
 _OF_THE_EVENT = {"event": "Int64", "kind": object, "element": object, "size": float, "position": float, "phase": object}
@@ -62,7 +63,9 @@ def load_labelled(
         if several_grids:
             prefix = f"{run.setting['grid']}:"
             own = own.add_prefix(prefix)
-            labels[run.name]["element"] = labels[run.name]["element"].map(prefix.__add__, na_action="ignore")
+            labels[run.name]["element"] = labels[run.name]["element"].map(
+                partial(_prefixed, prefix), na_action="ignore"
+            )
         measurements[run.name] = own
         # The table has a cell for every run's channel in every run's step.
         columns.update(own.columns)
@@ -93,6 +96,10 @@ def _chosen_runs(design: Design, seeds: Iterable[int] | None, where: Mapping[str
         if value not in design.vary[key]:
             raise unknown(f"value of {key}", value, design.vary[key])
     return (run for run in design.runs() if run.seed in wanted and where.items() <= run.setting.items())
+
+
+def _prefixed(prefix: str, element: str) -> str:
+    return TOGETHER_SEPARATOR.join(prefix + name for name in struck_elements(element))
 
 
 def step_labels(result: Result, run: Run) -> pd.DataFrame:

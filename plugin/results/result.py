@@ -17,7 +17,7 @@ from gridsentry import __version__
 from gridsentry.base.wording import figure_text
 from gridsentry.results.flaws import flaws, flaws_text
 from gridsentry.results.formats import FORMAT, FORMAT_1_NOTE
-from gridsentry.results.output_folder import write_report
+from gridsentry.results.output_folder import OutputFolder, write_report
 from gridsentry.results.records import FIGURES, HIT_COLUMNS, HITS, typed_rows
 from gridsentry.results.run_folder import RunData, load_run, run_output, save_run
 from gridsentry.results.terms import applicable_figures
@@ -60,13 +60,17 @@ class Result(RunData):
         with run_output(
             Path(folder), overwrite=overwrite, report=report, scenario=self.scenario is not None, inputs=self.inputs
         ) as output:
-            save_run(self, output)
-            if report:
-                # The one import from a room above: the report is drawn from a Result.
-                from gridsentry.report import report_html
-
-                write_report(output.path, lambda: report_html(self))
+            self.save_into(output, report)
         return output.path
+
+    def save_into(self, output: OutputFolder, report: bool) -> None:
+        """`save`, into a folder that was claimed before the run."""
+        save_run(self, output)
+        if report:
+            # The one import from a room above: the report is drawn from a Result.
+            from gridsentry.report import report_html
+
+            write_report(output.path, lambda: report_html(self))
 
     @staticmethod
     def load(folder: str | PathLike[str]) -> Result:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from gridsentry.runs.observing import Observing
 from gridsentry.runs.recorder import MOST_STEPS, Recorder, Truths
 from gridsentry.simulation.abilities import check_event
 from gridsentry.simulation.backgrounds import Background, HeldSetPoints
+from gridsentry.simulation.cells import set_point_cells
 from gridsentry.simulation.channel_plan import ChannelPlan
 from gridsentry.simulation.effects import Effect, GridEffect, Pretence
 from gridsentry.simulation.elements import terminals
@@ -81,6 +82,9 @@ class EngineRun:
     @property
     def steps_done(self) -> int:
         return self.recorder.steps_seen
+
+    def check_cells(self, names: Iterable[str]) -> None:
+        set_point_cells(self.grid, names, self._engine.abilities.set_points)
 
     def hold(self, values: Mapping[str, float]) -> None:
         self._held.hold(self.grid, values, self._engine.abilities.set_points)

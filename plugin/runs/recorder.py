@@ -28,6 +28,7 @@ from gridsentry.simulation.instruments import Instruments
 from gridsentry.simulation.layout import layout_tables
 from gridsentry.simulation.tables import Grid, channel_names
 from gridsentry.simulation.tampering import Tamperer, Tampering
+from gridsentry.simulation.timetable import Timetable
 
 logger = logging.getLogger(__name__)
 
@@ -80,6 +81,7 @@ class Recorder:
         self._true_state = StepLog((len(self.state_names),), observing.keep_steps and observing.keep_steps + MOST_STEPS)
         # A level stated against the signal is known only at the baseline's end, so steps wait here until then.
         self._waiting: list[tuple[Truths, Floats | None]] | None = [] if plan.errors.needs_baseline else None
+        self._timetable = Timetable(events)
         self._lock = RLock()
         self._rows = 0
         # The readings of the last step, unless they have to wait, and the detections that the last steps opened.
@@ -104,6 +106,10 @@ class Recorder:
         if self._observing.on_detection:
             for episode in self.opened:
                 self._observing.on_detection(episode)
+
+    def acting(self) -> list[dict[str, Any]]:
+        """The truth of the events that acted in the last step."""
+        return [row for event in self._timetable.active(self._steps[self._rows - 1]) if (row := event.truth())]
 
     def result(self) -> Result:
         with self._lock:

@@ -9,6 +9,8 @@ from gridsentry.simulation.tables import Grid, locate
 
 def check_event(event: Event, abilities: Abilities, grid: Grid) -> list[GridEffect]:
     """Return the event's effects on the grid, real and pretended, if an engine with these abilities takes them."""
+    if not event.edits_the_net() and not event.first_effects():
+        raise InputError(f"A {event.kind} would change nothing. Give {type(event).__name__} a method `effects`.")
     taken = []
     for stated in event.first_effects():
         effect, known = (

@@ -14,7 +14,7 @@ from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError, unknown
 from gridsentry.base.seeds import random_stream
 from gridsentry.channels import is_status
-from gridsentry.simulation.cells import Cells, cell_of
+from gridsentry.simulation.cells import Cells, cell_of, set_point_cells
 from gridsentry.simulation.set_points import SetPoints
 from gridsentry.simulation.statuses import set_point_of
 from gridsentry.simulation.tables import Grid
@@ -202,7 +202,7 @@ class HeldSetPoints(Background):
             for name, value in values.items()
         }
         if len(held) > len(self.values):
-            self._cells = Cells(grid, held, "set point").check(allowed)
+            self._cells = set_point_cells(grid, held, allowed)
         self.values = held
 
     def write(self, row: int, set_points: SetPoints) -> None:

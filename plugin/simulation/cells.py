@@ -63,3 +63,7 @@ class Cells:
                 raise unknown(f"quantity in the {self._what} {name!r}:", cell.quantity, settable)
             members.setdefault((cell.table, cell.quantity), []).append((place, table.index.get_loc(label)))
         self._groups = {key: (grid[key[0]].index, *np.array(found).T) for key, found in members.items()}
+
+
+def set_point_cells(grid: Grid, names: Iterable[str], allowed: Collection[str] | None) -> Cells:
+    return Cells(grid, names, "set point").check(allowed)

@@ -1,0 +1,1 @@
+"""Co-simulation: a scenario, or monitors alone, stepped by mosaik, HELICS or any other program."""

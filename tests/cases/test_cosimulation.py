@@ -1,0 +1,121 @@
+"""`Simulation`, and what the frameworks' adapters add to the manual's examples."""
+
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+
+import helics
+import mosaik
+import numpy as np
+import pandas as pd
+import pytest
+from awkward_grid import read, solve
+from toys import grid
+
+from gridsentry import InputError, Result
+from gridsentry.cases import Simulation, run_scenario
+from gridsentry.cases.cosim.helics import run_federate
+from gridsentry.cases.cosim.members import Grid, Monitors
+
+EVENT = {"kind": "load_step", "bus": 13, "delta_p_mw": 30, "start": 44, "stop": 47}
+STUDY = {"grid": "case14", "steps": 50, "baseline_steps": 40, "step_seconds": 2, "events": [EVENT]}
+each_engine = pytest.mark.parametrize("engine", ["block", "timeseries"])
+
+
+@each_engine
+def test_without_set_points_a_simulation_is_the_scenarios_run(engine):
+    table = STUDY | {"background": {"profile": "daily", "load_noise": 0.01}, "meters": {"noise": "0.1%"}}
+    whole, simulation = run_scenario(table), Simulation(table | {"power_flow": {"engine": engine}})
+    steps = [(simulation.step(), simulation.detections, simulation.events) for _ in range(50)]
+    stepped = simulation.result()
+    for readings in (pd.DataFrame([step[0] for step in steps]), stepped.measurements):
+        pd.testing.assert_frame_equal(readings, whole.measurements, atol=1e-8, check_names=False)
+    assert stepped.truth.equals(whole.truth)
+    assert [one.start for _, opened, _ in steps for one in opened] == whole.detections["start"].tolist() == [44]
+    assert [number for number, step in enumerate(steps) if step[2]] == [44, 45, 46]
+    with pytest.raises(InputError, match="All 50 steps"):
+        simulation.step()
+
+
+@each_engine
+def test_set_points_are_held_and_a_refused_one_changes_nothing(engine):
+    table = STUDY | {"meters": {"set": "scada", "noise": 0}, "power_flow": {"engine": engine}}
+    simulation, net = Simulation(table), grid("case14")
+    simulation.step({"load.6.p_mw": 25, "line.3.in_service": False})
+    for wrong, message in (
+        ({"load.66.p_mw": 1}, "Did you mean 10"),
+        ({"load.1.p_mw": np.nan}, "finite"),
+        ([1], "name"),
+    ):
+        with pytest.raises(InputError, match=message):
+            simulation.step({"load.0.p_mw": 0, **wrong} if isinstance(wrong, dict) else wrong)
+    assert simulation.step({"load.5.p_mw": 1e5}).isna().all()
+    readings = simulation.step(pd.Series({"load.5.p_mw": 3, "gen.0.vm_set_pu": 1.03, "shunt.0.step": 0}))
+    net.load.loc[[5, 6], "p_mw"], net.line.loc[3, "in_service"] = (3, 25), False
+    net.gen.loc[0, "vm_pu"], net.shunt["step"] = 1.03, 0
+    assert readings.name == 2
+    assert readings.to_numpy() == pytest.approx(read(solve(net), readings.index), abs=1e-5)
+    assert simulation.result().measurements.iloc[:, len(readings) :].dropna().to_dict("list") == {
+        "shunt.0.step": [1, 0]
+    }
+
+
+def test_a_member_tells_its_alarm_and_its_truth_and_saves_a_run_that_was_cut_short(tmp_path):
+    member = Grid(STUDY, out=tmp_path / "run", report=False)
+    with pytest.raises(InputError):
+        Grid(STUDY, out=tmp_path / "run")
+    before, first, second = [member.step({}) for _ in range(46)][-3:]
+    assert (before["alarm"], before["element"], before["events"]) == (False, "", "[]")
+    assert (second["alarm"], second["element"], second["detections"]) == (True, "bus.13", "[]")
+    assert json.loads(first["events"]) == [{"kind": "load_step", "element": "bus.13", "start": 44}]
+    assert json.loads(first["detections"])[0]["start"] == 44
+    member.close()
+    assert {key: Result.load(tmp_path / "run").summary[key] for key in ("steps", "complete")} == {
+        "steps": 46,
+        "complete": False,
+    }
+
+
+def test_mosaik_is_refused_a_clock_that_does_not_fit():
+    simulators = {"ours": {"python": "gridsentry.cases.cosim.mosaik:Simulator"}}
+    with mosaik.World(simulators, skip_greetings=True) as world:
+        with pytest.raises(InputError, match="no whole multiple"):
+            world.start("ours", channels=["a"], step_seconds=0.5)
+        world.start("ours", scenario=STUDY).Grid()
+        with pytest.raises(InputError, match="end at time 100"):
+            world.run(until=101, print_progress=False)
+
+
+def test_a_helics_grid_obeys_what_was_published_before_its_step():
+    broker = helics.helicsCreateBroker("inproc", "obeying", "--federates=2")
+    config = {"core_type": "inproc", "broker": "obeying"}
+    member = Grid(STUDY | {"meters": {"set": ["load.0.p_mw"], "noise": 0}})
+    with ThreadPoolExecutor() as threads:
+        run = threads.submit(run_federate, member, "grid", {"load.0.p_mw": "other/p"}, steps=4, config=config)
+        other = helics.helicsCreateValueFederateFromConfig(json.dumps(config | {"name": "other"}))
+        power = other.register_publication("p", "double")
+        other.enter_executing_mode()
+        other.request_time(2)
+        power.publish(7.0)
+        other.disconnect()
+    assert run.result().measurements["load.0.p_mw"].tolist() == [21.7, 21.7, 7, 7]
+    broker.wait_for_disconnect()
+
+
+def test_a_helics_input_that_nothing_feeds_is_an_error():
+    broker = helics.helicsCreateBroker("inproc", "alone", "--federates=1")
+    config = {"core_type": "inproc", "broker": "alone"}
+    with pytest.raises(InputError, match="Did you mean 'volts'"):
+        run_federate(Monitors(["volts"], 1), "watch", {"volt": "grid/v"}, steps=3, config=config)
+    with pytest.raises(InputError, match="watch/volts is required"):
+        run_federate(Monitors(["volts"], 1), "watch", {"volts": "grid/v"}, steps=3, config=config)
+    broker.disconnect()
+
+
+@pytest.mark.parametrize(("framework", "module"), [("mosaik", "mosaik_api_v3"), ("helics", "helics")])
+def test_a_missing_framework_names_its_extra(framework, module, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    monkeypatch.delitem(sys.modules, f"gridsentry.cases.cosim.{framework}", raising=False)
+    with pytest.raises(InputError, match=r'pip install "gridsentry\[cosim\]"'):
+        import_module(f"gridsentry.cases.cosim.{framework}")
