@@ -13,7 +13,7 @@ from gridsentry.controllers.power_flow.consumers import Consumers, Shunts, Total
 from gridsentry.controllers.power_flow.generators import Generators
 from gridsentry.controllers.power_flow.inputs import ELEMENTS, Inputs
 from gridsentry.controllers.power_flow.network import Network
-from gridsentry.grid.newton import NewtonSolver
+from gridsentry.grid.newton import TOLERANCE_MARGIN, NewtonSolver
 
 # Near collapse a power flow has other solutions close by, so there runpp chooses.
 LOWEST_TRUSTED_VM_PU = 0.5
@@ -95,7 +95,8 @@ class Model:
             return {}, np.zeros(steps, bool)
         injection_mva = self._node_totals([*consumed.values(), schedule])[: network.live_count]
         if _only_voltages(wanted) and not network.options["enforce_q_lims"]:
-            voltage, solved = self._voltages(injection_mva, set_points, self._none_held, self._start)
+            # Just inside the tolerance, a voltage is already off by far less than a power.
+            voltage, solved = self._voltages(injection_mva, set_points, self._none_held, self._start, margin=1)
             output = schedule
         else:
             voltage, output, solved = self._balance_steps(
@@ -160,10 +161,15 @@ class Model:
         return voltage, output, solved
 
     def _voltages(
-        self, injection_mva: Complexes, set_points: Complexes, held: Floats, start: Complexes
+        self,
+        injection_mva: Complexes,
+        set_points: Complexes,
+        held: Floats,
+        start: Complexes,
+        margin: float = TOLERANCE_MARGIN,
     ) -> tuple[Complexes, Flags]:
         injection, tolerance = self._injection(injection_mva, held), self._network.options["tolerance_mva"]
-        return self._solver(held, start).solve_many(self._network.injections, injection, set_points, tolerance)
+        return self._solver(held, start).solve_many(self._network.injections, injection, set_points, tolerance, margin)
 
     def _injection(self, injection_mva: Complexes, held: Floats) -> Complexes:
         """In per unit, with the reactive power of the units that are held at a limit."""

@@ -42,8 +42,11 @@ class Chord:
         self._admittance = sparse.block_array([[real, -imaginary], [imaginary, real]], format="csr")
         self._admittance.eliminate_zeros()
 
-    def solve(self, injections: Complexes, start: Complexes, tolerance: float) -> tuple[Complexes, Flags]:
-        """The voltages of each column, and whether it has converged. The fixed parts of `start` stay."""
+    def solve(self, injections: Complexes, start: Complexes, tolerance: float, aim: float) -> tuple[Complexes, Flags]:
+        """The voltages of each column, and whether it has converged. The fixed parts of `start` stay.
+
+        The mismatch goes below `aim`, as long as it still falls.
+        """
         order, angles, magnitudes, count = self._order, self._angles, self._magnitudes, injections.shape[1]
         wanted = np.concatenate([injections.real[order[:angles]], injections.imag[order[:magnitudes]]])
         voltage = np.array([start.real, start.imag])[:, order, None]
@@ -52,8 +55,7 @@ class Chord:
         for self.iterations in range(MAX_ITERATIONS + 1):
             np.subtract(wanted, power, out=mismatch, casting="same_kind")
             error = np.abs(mismatch).max(axis=0, initial=0.0)
-            solved = error < tolerance
-            if self.iterations == MAX_ITERATIONS or (solved | ~(error <= STALL * previous)).all():
+            if self.iterations == MAX_ITERATIONS or ((error < aim) | ~(error <= STALL * previous)).all():
                 break
             step = np.asarray(self._solve(mismatch), float, order="C")
             _turn(voltage[:, :angles], step[:angles])
@@ -62,7 +64,7 @@ class Chord:
             power, previous = self._balances(voltage), error
         voltages = np.empty(injections.shape, complex)
         voltages.real[order], voltages.imag[order] = voltage
-        return voltages, solved
+        return voltages, error < tolerance
 
     def _balances(self, voltage: Floats) -> Floats:
         """P of each node with a free angle, and then Q of each with a free magnitude."""

@@ -97,9 +97,12 @@ class NewtonSolver:
         return False
 
     def solve_many(
-        self, equations: PowerEquations, injections: Complexes, set_points: Complexes, tolerance: float
+        self, equations: PowerEquations, injections: Complexes, set_points: Complexes, tolerance: float, margin: float
     ) -> tuple[Complexes, Flags]:
-        """`solve` for each column of `injections`. Return their voltages, and which were solved."""
+        """`solve` for each column of `injections`. Return their voltages, and which were solved.
+
+        They aim at this share of the tolerance.
+        """
         voltages, solved = np.empty(injections.shape, complex), np.zeros(injections.shape[1], bool)
 
         def alone(column: int) -> bool:
@@ -114,7 +117,7 @@ class NewtonSolver:
             part = slice(first, first + STEPS_AT_ONCE)
             columns = np.arange(len(solved))[part]
             if len(columns) > FEWEST_AT_ONCE and (chord := self._chord_at(equations, start)):
-                voltages[:, part], solved[part] = chord.solve(injections[:, part], start, tolerance)
+                voltages[:, part], solved[part] = chord.solve(injections[:, part], start, tolerance, margin * tolerance)
                 self._judge(chord, solved[part])
             # Each of the rest has Newton's own method, up to the first that it cannot solve either.
             all(map(alone, columns[~solved[part]]))

@@ -51,17 +51,18 @@ class Cells:
         tables = element_tables(grid)
         members: dict[tuple[str, str], list[tuple[int, int]]] = {}
         for place, name in enumerate(self._names):
-            cell = parse_channel(cell_of(name))
-            if cell is None or cell.table not in tables:
+            parts = cell_of(name).split(".")
+            if len(parts) != 3 or parts[0] not in tables:
                 raise InputError(f"The {self._what} {name!r} names no cell of the net. Write it like 'load.3.p_mw'.")
-            table = grid[cell.table]
-            label = str(cell.number) if has_names(table.index) else cell.number
+            kind, given, column = parts
+            table = grid[kind]
+            label = int(given) if given.isdecimal() and not has_names(table.index) else given
             if label not in table.index:
-                raise unknown(f"{cell.table} in the {self._what} {name!r}:", label, table.index.tolist())
-            if cell.quantity not in table or table[cell.quantity].dtype.kind not in _SETTABLE:
-                settable = [column for column in table if table[column].dtype.kind in _SETTABLE]
-                raise unknown(f"quantity in the {self._what} {name!r}:", cell.quantity, settable)
-            members.setdefault((cell.table, cell.quantity), []).append((place, table.index.get_loc(label)))
+                raise unknown(f"{kind} in the {self._what} {name!r}:", label, table.index.tolist())
+            if column not in table or table[column].dtype.kind not in _SETTABLE:
+                settable = [one for one in table if table[one].dtype.kind in _SETTABLE]
+                raise unknown(f"quantity in the {self._what} {name!r}:", column, settable)
+            members.setdefault((kind, column), []).append((place, table.index.get_loc(label)))
         self._groups = {key: (grid[key[0]].index, *np.array(found).T) for key, found in members.items()}
 
 
