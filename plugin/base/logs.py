@@ -26,7 +26,8 @@ class StepLog:
 
     def write(self, row: int, value: Any) -> None:
         number, offset = divmod(row, BLOCK_ROWS)
-        self._block(number)[offset] = value
+        block = self._blocks.get(number)
+        (self._block(number) if block is None else block)[offset] = value
 
     def write_rows(self, row: int, values: NDArray) -> None:
         while len(values):
