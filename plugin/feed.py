@@ -27,6 +27,7 @@ class Feed:
         self._monitor, self._context = monitor, context
         self._shown = np.array([column[name] for name in (*context.factors, *context.statuses)], int)
         self._statuses = np.array([column[name] for name in statuses], int)
+        self._status_names = statuses
         self._hides_operations = len(statuses) > len(context.statuses)
         self._gaps = None if getattr(monitor, "reads_gaps", False) else GapFiller(revive=False)
         self._jumped = getattr(monitor, "jumped", None)
@@ -108,7 +109,7 @@ class Feed:
         """Fit one, and return what known operations have added to each row of the baseline."""
         context, statuses = self._context, conditioned.held[:, self._statuses]
         self.forecaster = forecaster = Forecaster(
-            conditioned.meters, statuses, conditioned.skipped, context.meters, context.noise
+            conditioned.meters, statuses, conditioned.skipped, context.meters, self._status_names, context.noise
         )
         offsets = np.zeros(conditioned.meters.shape)
         for row in forecaster.walk_forward():

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pandapower.networks
-import pytest
 from pandapower.control.basic_controller import Controller
 
 from gridsentry import Sentry
@@ -72,9 +71,3 @@ def contents(folder):
     """Every file under a folder, hidden ones too, by its relative path."""
     files = (path for path in Path(folder).rglob("*") if path.is_file())
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
-
-
-def known_fault(reason, *case):
-    """Marks a test, or one case of it, that shows a fault which is not mended yet."""
-    mark = pytest.mark.xfail(reason=reason)
-    return pytest.param(*case, marks=mark) if case else mark

@@ -6,7 +6,7 @@ from copy import deepcopy
 import numpy as np
 import pandas as pd
 
-from gridsentry.alarms.levels import Levels, fit_levels
+from gridsentry.alarms.levels import NEAR_THRESHOLDS, Levels, fit_levels
 from gridsentry.base.arrays import Floats
 from gridsentry.protocol import Monitor
 
@@ -22,8 +22,8 @@ WAITING_STEPS = 40
 MIN_SCORES = 3
 # Larger scores are as good as infinite, and their squares would overflow.
 MAX_SCORE = 1e150
-# An episode counts once there are this many scores, and if it peaks within this many thresholds of their median.
-YOUNG_SCORES, NEAR_THRESHOLDS = 200, 2.5
+# An episode counts once there are this many scores, and if its peak is near.
+YOUNG_SCORES = 200
 # Up to this many near episodes a step may be real events, and this many in a row.
 EVENT_RATE, MOST_EVENTS = 0.002, 3
 # A fitted tail reaches this many times beyond the rarest score seen.

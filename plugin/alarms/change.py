@@ -8,7 +8,7 @@ from gridsentry.alarms.direction import Place
 from gridsentry.alarms.gauge import MEAN_STEPS, Gauge
 from gridsentry.base.arrays import Floats
 from gridsentry.normal.forecaster import Forecaster
-from gridsentry.normal.moves import Allowance, Move
+from gridsentry.normal.moves import VARIATION, Allowance, Move
 from gridsentry.protocol import CLEARED, NEW_NORMAL, Episode
 
 # The deviation of a change's next move, as a share of its size and of its last moves. At five deviations, a move
@@ -16,10 +16,12 @@ from gridsentry.protocol import CLEARED, NEW_NORMAL, Episode
 REACH = 0.6
 # What it may move in any direction fades at this rate per step, down to this share of its size.
 FADING, BREATHING = 0.8, 0.02
-# In its first steps it may grow by this many times its size, in each of its channels.
-SWELLING, SWELLING_STEPS = 6.0, 2
+# While it grows at every step from its onset, any channel may move by this many times its size, and more each time.
+SWELLING = 6.0
 # A change rests when it has not moved for this many steps. One that has moved more often than this is restless.
 RESTING_STEPS, FEW_MOVES = 12, 3
+# One that has rested for this long has shown that it does not grow by itself.
+SETTLED_STEPS = 10 * RESTING_STEPS
 # It is over when the CUSUM of the log likelihood ratio for that passes a level. That takes at least so many
 # steps; and so many for a restless change that made no sharp return, and may be ringing on under the noise.
 END_EVIDENCE, END_STEPS, FADING_STEPS = 10.0, 4, 32
@@ -82,11 +84,16 @@ class Change:
         """What it may add to this move. At rest, a `large` one further out is another event."""
         size = max(abs(self.amount), abs(self.mean), math.sqrt(self._variance), abs(self.jumped))
         amount = self.amount_in(move.size)
-        reach = 2 * BREATHING if large and amount * self.mean > 0 and self.rested >= RESTING_STEPS else REACH
+        outward = amount * self.mean > 0
+        if outward and self.rested >= SETTLED_STEPS:
+            return Allowance()
+        reach = 2 * BREATHING if large and outward and self.rested >= RESTING_STEPS else REACH
         fading = REACH * FADING**self.rested
-        # A fault takes a few steps to swell, and grows at each of them.
-        swelling = self.strong and self.moves == self.episode.age <= SWELLING_STEPS and self.jumped > 1 / 2
-        own = (SWELLING if swelling and amount > -1 / 2 else BREATHING) * size * self.direction
+        own = BREATHING * size * self.direction
+        noise, main = move.model.noise, self.episode.suspects[0]
+        grows = move.size[main] * self.offset[main] > UNDONE_SHARE * self.offset[main] ** 2
+        if grows and self.moves == self.episode.age:
+            own = SWELLING ** min(self.moves, 3) * np.abs(self.offset / noise).max() * noise
         # Its direction was measured through the noise too.
         errors = min(amount**2, 1) / 2 * move.covariance.variances
         directions = [reach * size * self.direction, reach / 2 * self.offset, fading * self._last_move]
@@ -116,6 +123,8 @@ class StepChange(Change):
         super().__init__(episode, forecaster, place, strong)
         self._before, episode.lead_steps = before, lead_steps
         self._count, self._cusum, self._returned, self._largest_mean = 1, 0.0, False, 1.0
+        # The variance of the amount that it may leave behind.
+        self._doubt = BACK_SHARE**2
 
     @property
     def size(self) -> float:
@@ -136,6 +145,9 @@ class StepChange(Change):
             wandered = amount - self.jumped
             if wandered**2 < BACK_DEVIATIONS**2 * (self.gauge.variances(self._age)[0] + (2 * BACK_SHARE) ** 2):
                 self.back_since, self.back_steps, self._returned = step, age, sharp
+                if sharp and self._variance < VARIATION**2:
+                    # A steady change varies with the grid. So does the effect of what else happened meanwhile.
+                    self._doubt = max(self._variance, BACK_SHARE**2)
                 if amount**2 > self.gauge.noise * BACK_DEVIATIONS**2:
                     self.rebase(wandered * self.direction)
 
@@ -149,7 +161,7 @@ class StepChange(Change):
         self.rested += 1
         self.amount = amount = self.gauge.amount(level, self._before, self._age)
         usual, usual_mean = self.gauge.variances(self._age)
-        usual += BACK_SHARE**2
+        usual += self._doubt
         wide = max(self._variance, usual)
         ratio = (math.log(wide / usual) + (amount - self.mean) ** 2 / wide - amount**2 / usual) / 2
         restless = self.moves > FEW_MOVES

@@ -18,7 +18,9 @@ PEAKS_PER_ALARM, LEAST_PEAKS = 25, 40
 # A peak this many times as far above the median as the release level is an event, and is left out.
 FAR_RELEASES = 12
 # So may the highest of the others be, at this rate per step. They count as peaks, but their height is not learnt.
-SUSPECT_RATE = 0.005
+SUSPECT_RATE = 0.008
+# A peak within this many thresholds of the median may be noise. It is, if such peaks outrun the budget by this rate.
+NEAR_THRESHOLDS, SURPLUS_RATE = 2.5, 0.001
 # The prior of the generalised Pareto law's shape, Student's t. Gaussian noise gives a little under 0. Where the
 # gaps between the 50%, 80% and 95% quantiles grow by more than this ratio, it moves up with the logarithm.
 SHAPE_CENTRE, SHAPE_WIDTH, LIGHT_RATIO, SHAPE_SLOPE = -0.1, 0.06, 1.3, 0.9
@@ -55,9 +57,13 @@ def fit_levels(scores: Floats, budget_per_1000: float) -> Levels:
         scores = scores[scores <= centre + FAR_RELEASES * (release - centre)]
     deviation = float(np.sqrt(2 * np.mean(np.maximum(np.minimum(scores, top) - centre, 0) ** 2)))
     allowed, memory = AIM * len(scores) * budget_per_1000 / 1000, memory_steps(scores)
-    threshold = _tail_level(
-        np.sort(peaks_of(scores, knee)), knee, deviation, shape, allowed, SUSPECT_RATE * len(scores)
-    )
+    peaks = np.sort(peaks_of(scores, knee))
+    threshold = _tail_level(peaks, knee, deviation, shape, allowed, SUSPECT_RATE * len(scores))
+    if 4 <= allowed < len(peaks):
+        # Events only add peaks, so a level that too few of them pass is too high, whatever the law says.
+        threshold = min(threshold, peaks[-int(allowed / 2)])
+    near = peaks[peaks <= centre + NEAR_THRESHOLDS * (threshold - centre)]
+    threshold = near[: -int(allowed + SURPLUS_RATE * len(scores)) - 2].max(initial=threshold)
     if (independent := len(scores) / memory) < FEW_VALUES:
         normal = -ndtri(min(GAP_STEPS * budget_per_1000 / 1000, 0.1))
         threshold = max(threshold, centre + deviation * normal * (1 + 4 / independent))
@@ -87,7 +93,7 @@ def _tail_level(peaks: Floats, knee: float, deviation: float, shape: float, allo
     count = min(max(LEAST_PEAKS, int(PEAKS_PER_ALARM * allowed), int(8 * suspects)), max(len(peaks) * 3 // 5, 4))
     base = peaks[-count - 1] if len(peaks) > count else knee
     excesses = peaks[peaks > base] - base
-    real = excesses[: len(excesses) - min(round(suspects), len(excesses) // 4)]
+    real = excesses[: len(excesses) - min(round(suspects), len(excesses) // 2)]
     # Events do not tie, as the scores of a monitor that counts do.
     real = excesses[excesses <= max(real.max(initial=0), excesses[2:][excesses[2:] == excesses[:-2]].max(initial=0))]
     # A few made-up peaks of a normal law's size are the prior of the scale.

@@ -10,7 +10,7 @@ import numpy as np
 from gridsentry.alarms.alarm import CALM_STEPS, Alarm
 from gridsentry.alarms.attribution import Attribution, attribute
 from gridsentry.alarms.calibration import Calibration, FixedLevel, is_near
-from gridsentry.alarms.change import END_STEPS, RESTING_STEPS, Change, StepChange
+from gridsentry.alarms.change import END_STEPS, RESTING_STEPS, UNDONE_SHARE, Change, StepChange
 from gridsentry.alarms.direction import place_of, slow_place
 from gridsentry.alarms.gauge import Gauge
 from gridsentry.alarms.phase import PhaseNamer
@@ -18,12 +18,10 @@ from gridsentry.base.arrays import Floats
 from gridsentry.channels import unit_of
 from gridsentry.normal.cycle import Cycle
 from gridsentry.normal.filter import AGES
-from gridsentry.normal.forecaster import WILD, Forecaster
-from gridsentry.normal.moves import Move
+from gridsentry.normal.forecaster import MARGINAL, WILD, Forecaster
+from gridsentry.normal.moves import VARIATION, Move
 from gridsentry.protocol import CLEARED, NEW_NORMAL, Context, Episode, Monitor
 
-# Evidence is marginal from this share of the level that noise seldom passes. A cause must take as much away.
-MARGINAL = 0.8
 # A new change's direction is estimated again at these ages, and later whenever it has grown this many times.
 REVIEW_AGES, GROWTH = (1, 2, 4, 8), 1.5
 # An echo of a jump in a monitor's own memory lasts for no more than this many steps, and this many of those memories.
@@ -55,6 +53,7 @@ class Tracker(Alarm):
         self._changes: list[Change] = []
         # Changes that became normal but may still end, with the time until which they are looked for.
         self._dormant: dict[Change, float] = {}
+        self._next_expiry = math.inf
         self._sized: set[Episode] = set()
         self._steps: deque[int] = deque(maxlen=AGES)
         self._echo_steps = 0
@@ -63,11 +62,15 @@ class Tracker(Alarm):
     def judge(self, step: int, score: float, threshold: float) -> Sequence[Episode]:
         forecaster, high = self._forecaster, score > threshold
         self._steps.append(step)
+        if forecaster.history.now >= self._next_expiry:
+            self._review_dormant()
         if forecaster.excused:
             self._below = 0
         # Soon after a high score or a known jump, a high score may be an echo. That of step evidence never is.
         fresh = self._below >= CALM_STEPS
-        self._count(score, threshold)
+        # Once its slow evidence is gone, a slow change is over, however the steps' evidence still echoes it.
+        echo = forecaster.is_scored and self._changes and not high and score == forecaster.steps.strongest()[0]
+        self._count(-math.inf if echo else score, threshold)
         self._echo_steps, self.quiet = 0 if fresh else self._echo_steps + 1, True
         if not (high or self._changes or (forecaster.sudden and self._dormant)):
             self._calibrate(score)
@@ -113,7 +116,9 @@ class Tracker(Alarm):
         high, level = score > threshold, threshold if forecaster.is_scored else forecaster.level
         marginal, fresh = fresh and high, fresh or forecaster.is_scored
         if forecaster.steps.strongest()[0] > (MARGINAL * level if marginal else level):
-            return self._explain_move(level, may_open_above=math.inf if not high else 0 if fresh else level)
+            # While the alarm is on anyway, only evidence that noise seldom gives is worth a second episode.
+            least = max(level, forecaster.level) if self._changes or not fresh else 0
+            return self._explain_move(level, may_open_above=least if high else math.inf)
         outlasts_echo = self._echo_steps > ECHO_STEPS + ECHO_MEMORIES * self.rule.levels.memory_steps
         if high and not self._changes and (fresh or (outlasts_echo and not isinstance(self.rule, FixedLevel))):
             place, unrest = slow_place(forecaster)
@@ -127,6 +132,8 @@ class Tracker(Alarm):
         forecaster, age = self._forecaster, self._forecaster.steps.likeliest_age()
         move = forecaster.move(age)
         explained, large = min(level, MARGINAL * move.strongest), move.strongest > WILD * level
+        # No cause is known so well that it leaves nothing of a huge move.
+        explained = max(explained, min(VARIATION * move.strongest, WILD * level))
         if self._wakes_dormant(move, age, explained):
             return None
         for over in [one for one in self._step_changes() if large and one.back_steps - age >= END_STEPS]:
@@ -174,12 +181,12 @@ class Tracker(Alarm):
             change.note_move(share, move.unseen)
             change.strong |= large
         if isinstance(change, StepChange):
-            change.note_return(self._level_of(change), self._steps[-1 - age], age, large and not age)
+            sharp = large and not age and abs(change.amount_in(share)) > UNDONE_SHARE
+            change.note_return(self._level_of(change), self._steps[-1 - age], age, sharp)
 
     def _wakes_dormant(self, move: Move, age: int, level: float) -> bool:
         """Whether the move undoes a change that had become normal."""
         forecaster = self._forecaster
-        self._dormant = {change: until for change, until in self._dormant.items() if forecaster.history.now < until}
         for change in reversed(self._dormant):
             undone = abs(change.jumped + change.amount_in(move.size)) < abs(change.jumped) / 2
             if undone and move.left_by_return(change.jumped * change.direction) < level:
@@ -194,8 +201,17 @@ class Tracker(Alarm):
                 if change.strong:
                     forecaster.history.mark_jump(age)
                 self._below = 0
+                self._review_dormant()
                 return True
         return False
+
+    def _review_dormant(self) -> None:
+        forecaster = self._forecaster
+        kept = [(change, until) for change, until in self._dormant.items() if forecaster.history.now < until]
+        self._dormant = dict(kept[-MAX_CHANGES:])
+        self._next_expiry = min(self._dormant.values(), default=math.inf)
+        offsets = (change.offset for change, until in self._dormant.items() if until < math.inf)
+        forecaster.dormant = sum(offsets, np.zeros(len(self._meters)))
 
     def _usual(self, cycle: Cycle, age: int = 0) -> Floats:
         return self._forecaster.offset + cycle.at(self._forecaster.history.now - age)
@@ -219,7 +235,7 @@ class Tracker(Alarm):
             if episode.age % AGES == AGES - 1 and (place := slow_place(self._forecaster)[0]).evidence > change.evidence:
                 change.aim(self._forecaster, place)
                 change.amount = change.mean = 1.0
-            outcome = CLEARED if self.calm else None
+            outcome = CLEARED if self.calm and change.rested >= AGES * self._forecaster.is_scored else None
         self._describe(change, moved)
         crowded = len(self._changes) > MAX_CHANGES and change is self._changes[0]
         if episode.age >= self._hold_steps or crowded:
@@ -283,8 +299,7 @@ class Tracker(Alarm):
 
     def _let_rest(self, change: Change, until: float) -> None:
         self._dormant[change] = until
-        if len(self._dormant) > MAX_CHANGES:
-            del self._dormant[next(iter(self._dormant))]
+        self._review_dormant()
 
     def _add(self, change: Change) -> None:
         change.episode.absorbed = True

@@ -12,6 +12,7 @@ from gridsentry.base.wording import counted
 from gridsentry.channels import measure_of
 from gridsentry.conditioning.angles import AngleUnwrapper, Rotation
 from gridsentry.conditioning.clock import Clock
+from gridsentry.conditioning.constants import Constants
 from gridsentry.conditioning.gaps import GapFiller, spans
 from gridsentry.conditioning.losses import SAME_EVENT_STEPS, Loss, Losses
 from gridsentry.conditioning.outages import find_outages
@@ -57,7 +58,8 @@ class Conditioner:
         self._meters = meters if len(self._held) else None
         self._clock, self._holder = Clock(steps, times), GapFiller(revive=True)
         self.skipped, self.held = self._clock.skipped, self._holder.fit(baseline[:, self._held])
-        operated = Statuses(self.held[:, np.isin(self._held, statuses)]).changes.any(axis=1) | (self.skipped > 0)
+        known = Statuses(self.held[:, np.isin(self._held, statuses)], [channels[column] for column in statuses])
+        operated = known.changes.any(axis=1) | (self.skipped > 0)
         self._switches = np.flatnonzero([measure_of(channels[column]) in SWITCHING for column in self._held])
         self._closed, self._since_switching = self.held[-1, self._switches], np.inf
         self._losses = Losses(baseline[:, meters], budget_per_1000)
@@ -68,10 +70,7 @@ class Conditioner:
         outages = find_outages(rows, profile_of(rows, names), operated)
         self.meters = np.where(outages, np.nan, rows)
         self.left_out = _stretches(outages | self._losses.stale, baseline[:, meters], steps, names)
-        profile = profile_of(self.meters, names)
-        self._still = np.flatnonzero(profile.still)
-        self._levels, self._round_off = np.fmax.reduce(self.meters[:, self._still]), profile.round_off[self._still]
-        self.meters[:, self._still] += self._levels - self.meters[:, self._still]
+        self._constants = Constants(self.meters, profile_of(self.meters, names))
 
     def next(self, step: int, time: Any, readings: Floats, solved: bool = True) -> Sample:
         """A step that was not `solved` has no readings, and no meter is to blame for that."""
@@ -81,10 +80,8 @@ class Conditioner:
         fresh = self._losses.next(raw, complete) if solved else raw
         complete &= fresh is raw
         meters = self._rotation.next(self._angles.next(fresh, skipped), skipped)
-        if len(self._still):
-            # A solver's round-off would be news to a monitor that has no noise to measure it against.
-            own, meters = meters[self._still], meters.copy()
-            meters[self._still] = np.where(np.abs(own - self._levels) < self._round_off, self._levels, own)
+        if len(self._constants.columns):
+            meters = self._constants.next(meters)
         observed = complete or not np.isnan(meters).all()
         losses = self._losses.new if solved else ()
         if len(self._switches):

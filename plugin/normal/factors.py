@@ -20,7 +20,7 @@ STEPS_PER_FACTOR, CLEAR_EDGES = 10, 10
 # this many times the noise, the rows are not independent either, and the bulk is as many times as wide.
 MANY_CHANNELS, WANDERING = 16, 2.0
 # A channel that is a factor of its own leaves no remainder to measure its noise by.
-MIN_FREEDOM = 0.02
+MIN_FREEDOM, OWN_FACTOR_FREEDOM = 0.02, 0.1
 # A move counts as no more than this many times the mean one.
 WILD_MEAN_MOVES = 10
 
@@ -78,7 +78,10 @@ def winsorised(moves: Floats) -> Floats:
 def remaining_noise(moves: Floats, loadings: Floats) -> Floats:
     """Each channel's noise, from the part of its step-to-step moves that the factors do not explain."""
     remainder = winsorised(moves - (moves @ loadings) @ loadings.T)
-    return np.sqrt(np.einsum("tc,tc->c", remainder, remainder) / (2 * len(moves) * freedom(loadings)))
+    free = freedom(loadings)
+    noise = np.sqrt(np.einsum("tc,tc->c", remainder, remainder) / (2 * len(moves) * free))
+    # Less noise would make a channel that is nearly a factor of its own still more so, and so on down to none.
+    return np.where(free > OWN_FACTOR_FREEDOM, noise, np.maximum(noise, 1))
 
 
 def with_common_shift(loadings: Floats, shift: Floats) -> Floats:

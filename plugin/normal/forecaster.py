@@ -30,8 +30,8 @@ REFIT_GROWTH, MIN_REFIT_STEPS, MAX_REFIT_STEPS = 0.35, 8, 1400
 # One that gives no monitor its score waits this many times as long.
 IDLE_PACE = 3
 # Noise passes `level` in any series about once in this many steps. Evidence of `CLEAR` times that is no noise,
-# and of `WILD` times no part of normal operation.
-RARE_STEPS, CLEAR, WILD = 10_000, 1.3, 2.5
+# and of `WILD` times no part of normal operation. From `MARGINAL` times on it is worth a look.
+RARE_STEPS, MARGINAL, CLEAR, WILD = 10_000, 0.8, 1.3, 2.5
 # Clear evidence that a monitor scores itself has raised its alarm within this many steps, if it ever does.
 SCORED_PATIENCE = 5
 
@@ -58,6 +58,7 @@ class Forecaster:
         statuses: Floats,
         skipped: Integers,
         names: Sequence[str],
+        status_names: Sequence[str],
         noise: Floats,
         head: float = 1,
         is_scored: bool = False,
@@ -66,7 +67,7 @@ class Forecaster:
         self.profile = profile_of(meters[-2 * MAX_STEPS :], names, noise)
         self.level = float(-ndtri(1 / (2 * RARE_STEPS * (len(names) + AGES))))
         self.history, self.operations = History(len(names)), Operations(len(names), statuses.shape[1])
-        self._statuses = Statuses(statuses) if statuses.shape[1] else None
+        self._statuses = Statuses(statuses, status_names) if statuses.shape[1] else None
         operations = self._statuses.changes if self._statuses else statuses
         first = FirstFit(
             meters, skipped, np.any(operations != 0, axis=1), head, self.history.capacity, self.profile, self._random
@@ -80,7 +81,7 @@ class Forecaster:
         self.missing: Flags | None = None
         self.learning, self.sudden, self.excused = True, False, False
         self.changes: Floats = np.zeros(len(names))
-        self.offset = self.jumps = self._lasting = self.changes
+        self.offset = self.jumps = self.dormant = self._lasting = self.changes
         # The time of the last jump that was taken out, and that up to which the history is known to be normal.
         self.restarted, self.trusted_until = -2 * AGES, 0
         self.accepted = -1
@@ -250,7 +251,7 @@ class Forecaster:
         """Whether an operation's jump is far from what earlier ones lead to expect."""
         model = self.model
         undone = Move(model, model.split(self.filter.forecast() - values), model.deviation**2, missing=self.missing)
-        return undone.left_by_return(expected) > 2 * self.level
+        return undone.left_by_return(expected, self.operations.misfit()) > 2 * self.level
 
     def _drop_outlier(self) -> None:
         clear = np.abs(self.model.as_gaussian(self.filter.steps[-2].innovations)).max() > CLEAR * self.level

@@ -1,10 +1,14 @@
 """Known operations, such as tap changes: how far they have shifted the meters, and what to expect of the next."""
 
+import math
+
 import numpy as np
 
 from gridsentry.base.arrays import Floats
+from gridsentry.conditioning.outages import HABIT
 
-# The errors of the jumps add up in their sum, and average out in the regression. It takes over at this rate per step.
+# The errors of the jumps add up in their sum, and average out in the regression. It takes over at this rate per step,
+# so that the model learns its misfit as wander.
 LEAK = 0.3
 # This many operations are remembered.
 REMEMBERED = 128
@@ -43,6 +47,15 @@ class Operations:
         """Let the offset approach what the regression gives for the statuses as they are."""
         if len(self._changes):
             self.offset = self.offset + LEAK * (self._anchor - self.offset)
+
+    def misfit(self) -> Floats | float:
+        """By how much each meter's jumps have missed the regression, for an operation as large as the newest."""
+        jumps, changes = self.jumps[:-1], self._changes[:-1]
+        fitted, _, rank, _ = np.linalg.lstsq(changes, jumps, rcond=TOLERANCE)
+        if (spare := len(jumps) - rank) < HABIT:
+            return math.inf
+        larger = max(len(jumps) * np.sum(self._changes[-1] ** 2) / np.sum(changes**2), 1)
+        return np.sqrt(larger * np.sum((jumps - changes @ fitted) ** 2, axis=0) / spare)
 
     def _mixture(self, change: Floats) -> Floats | None:
         """The weights with which earlier changes add up to this one, if any do."""

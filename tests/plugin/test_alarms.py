@@ -1,5 +1,4 @@
 import logging
-from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -8,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 from scipy.signal import lfilter
-from toys import ZScore, known_fault, watch
+from toys import ZScore, watch
 
 from gridsentry.alarms.alarm import fit_threshold
 from gridsentry.alarms.announced import AnnouncedAlarm
@@ -54,24 +53,16 @@ LAWS = {
 }
 
 
-def cases(firsts, faults):
-    """Each with three budgets."""
-    pairs = product(firsts, [0.2, 1, 5])
-    return [known_fault(faults[pair], *pair) if pair in faults else pair for pair in pairs]
-
-
-OFF_LEVELS = {("normal, negative", 0.2): "the level is too low"}
-OFF_LEVELS |= dict.fromkeys([("bounded", 1), ("bounded", 5)], "the level is too high")
-
-
-@pytest.mark.parametrize(("name", "budget"), cases(LAWS, OFF_LEVELS))
+@pytest.mark.parametrize("budget", [0.2, 1, 5])
+@pytest.mark.parametrize("name", LAWS)
 def test_the_fitted_level_matches_the_true_quantile(name, budget):
     law = LAWS[name]
     rates = [1000 * law.sf(fit_levels(1.0 * law.rvs(8000, seed), budget).threshold) for seed in range(12)]
     assert budget / 25 < np.mean(rates) < 1.5 * budget
 
 
-@pytest.mark.parametrize(("window", "budget"), cases([1, 20, 240], {(1, 0.2): "the level is too low"}))
+@pytest.mark.parametrize("budget", [0.2, 1, 5])
+@pytest.mark.parametrize("window", [1, 20, 240])
 def test_the_budget_counts_episodes(window, budget):
     scores = lfilter(np.ones(window), 1, normal(BASELINE + LIVE + window))[window:]
     scores[-1] += 12 * np.sqrt(window)

@@ -90,7 +90,17 @@ def test_a_schedule_that_rests_at_a_limit_is_no_operation(baseline_steps):
     steps = np.arange(900)
     set_point = np.minimum(100 + 30 * np.sin(2 * np.pi * steps / 288), 85) - 7.5 * (steps >= 790)
     rows = np.column_stack([set_point, (steps >= 600) + 1.0 * (steps >= 601)])
-    statuses = Statuses(rows[:baseline_steps])
+    statuses = Statuses(rows[:baseline_steps], ["gen.0.p_set_mw", "trafo.0.tap_pos"])
     changes = np.vstack([statuses.changes, [statuses.next(row) for row in rows[baseline_steps:]]])
     assert changes[790, 0] == pytest.approx(-7.5, abs=0.1) and np.count_nonzero(changes[:, 0]) < 25
     assert np.flatnonzero(changes[:, 1]).tolist() == [600, 601]
+
+
+def test_a_unit_that_takes_over_from_one_at_its_limit_is_not_operated():
+    steps = np.arange(900)
+    total = 200 + 60 * np.sin(2 * np.pi * steps / 288)
+    first = np.minimum(total / 2, 115)
+    rows = np.column_stack([first, total - first + 7.5 * (steps >= 790)])
+    statuses = Statuses(rows[:400], ["gen.0.p_set_mw", "gen.1.p_set_mw"])
+    changes = np.vstack([statuses.changes, [statuses.next(row) for row in rows[400:]]])
+    assert np.flatnonzero(changes.any(axis=1)).tolist() == [790]

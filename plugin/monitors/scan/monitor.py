@@ -6,10 +6,11 @@ from scipy.special import stdtrit
 
 from gridsentry.base.arrays import Floats
 from gridsentry.conditioning.gaps import fill_gaps
+from gridsentry.monitors.scan.bursts import Bursts
 from gridsentry.monitors.scan.slow import BLOCK_STEPS, LevelRange, VarianceRise
 from gridsentry.monitors.scan.spread import Spread
 from gridsentry.normal.filter import AGES
-from gridsentry.normal.forecaster import CLEAR, WILD, Forecaster
+from gridsentry.normal.forecaster import CLEAR, MARGINAL, WILD, Forecaster
 from gridsentry.normal.steps import StepEvidence
 from gridsentry.protocol import Context, Episode, Finding, context_for, skipped_steps
 
@@ -46,21 +47,34 @@ class ScanMonitor:
         rows, self._count = baseline.to_numpy(float), len(context.meters)
         meters, statuses = self._split(rows)
         self.forecaster = forecaster = Forecaster(
-            meters, fill_gaps(statuses), skipped_steps(baseline), context.meters, context.noise, HEAD_SHARE, True
+            meters,
+            fill_gaps(statuses),
+            skipped_steps(baseline),
+            context.meters,
+            context.statuses,
+            context.noise,
+            HEAD_SHARE,
+            True,
         )
         self._spread = Spread(forecaster.steps.evidence.shape[1], np.arange(1, AGES + 1) / (1.5 * SAMPLE_STEPS))
+        self._bursts = Bursts(MARGINAL * forecaster.level)
         self._variance = VarianceRise(self._count)
         self._range: LevelRange | None = None
         self._evidence: StepEvidence | None = None
         self._steps = 0
         self._unrest, self._level, self._live = 0.0, 0.0, False
-        scores = []
+        scores, peaks = [], {}
         for row in forecaster.walk_forward():
             if row >= forecaster.head and not np.isnan(meters[row]).all():
                 scores.append(self._score())
+                if scores[-1] > self._bursts.level:
+                    peaks[len(scores) - 1] = self._bursts.peaks_of(forecaster.steps.evidence)
                 self.learn(meters[row], True)
-        self._held_out, self._unrest, self._live = _as_if_mature(np.array(scores)), 0.0, True
+        self._unrest, self._live = 0.0, True
         self._take_model()
+        for row, own in peaks.items():
+            scores[row] = self._bursts.score(own)
+        self._held_out = _as_if_mature(np.array(scores))
 
     def held_out_scores(self) -> Floats:
         return self._held_out
@@ -72,16 +86,19 @@ class ScanMonitor:
     def learn(self, values: Floats, quiet: bool) -> None:
         forecaster, steps = self.forecaster, self.forecaster.steps
         if not forecaster.since_restart and (
-            forecaster.accepted == forecaster.restarted or (not quiet and forecaster.changes.any())
+            forecaster.accepted == forecaster.restarted
+            or (not quiet and forecaster.changes.any() and forecaster.sudden)
         ):
             self._unrest = self._level = 0.0
             self._variance.start_again()
+        if quiet and steps.strongest()[0] > self._bursts.level:
+            self._bursts.add(steps.evidence, self._steps)
         if quiet and self._steps % (SAMPLE_STEPS if self._steps < YOUNG_SAMPLES * SAMPLE_STEPS else BLOCK_STEPS):
             return
         if quiet and forecaster.since_restart >= AGES and forecaster.learning:
-            self._spread.add(steps.evidence, steps.spread)
+            self._spread.add(steps.evidence * self._bursts.discount, steps.spread / self._bursts.discount)
             if not self._steps % (BLOCK_STEPS * (RESCALE_BLOCKS if self._steps > YOUNG_SAMPLES * SAMPLE_STEPS else 1)):
-                steps.rescale(self._spread.estimate(self._count))
+                self._rescale()
 
     def explain(self, episode: Episode) -> Finding | None:
         channels = tuple(self._fitted.meters[suspect] for suspect in episode.suspects)
@@ -99,17 +116,25 @@ class ScanMonitor:
             self._take_model()
         self._steps += 1
         if not self._steps % BLOCK_STEPS:
-            self._scan_slowly()
+            self._scan_variance()
+        # A level that is out of range is looked at more often, so that its end is seen in time.
+        if not self._steps % (BLOCK_STEPS // 4 if self._level > self._bursts.level else BLOCK_STEPS):
+            self._scan_level()
         strongest = self.forecaster.steps.strongest()[0]
         if strongest > CLEAR * self.forecaster.level:
             self.forecaster.suspect()
         return strongest
 
+    def _rescale(self) -> None:
+        steps = self.forecaster.steps
+        self._bursts.update(steps.evidence.shape[1], self._steps)
+        steps.rescale(self._spread.estimate(self._count) * self._bursts.discount)
+
     def _take_model(self) -> None:
         forecaster = self.forecaster
         self._evidence = forecaster.steps
         self._spread.resize(self._evidence.evidence.shape[1])
-        self._evidence.rescale(self._spread.estimate(self._count))
+        self._rescale()
         self._range = LevelRange(forecaster) if self._live else None
         chance = self._fitted.alarm_budget_per_1000 / 1000 / (CHANCES_PER_CHANNEL * self._count + MORE_CHANCES)
         steps = max(forecaster.history.normal.sum(), 2)
@@ -117,17 +142,21 @@ class ScanMonitor:
         # However often missed events pass it, evidence beyond this is no noise.
         self.greatest_threshold = WILD * forecaster.level * (1 + (YOUNG_STEPS / steps) ** 2)
 
-    def _scan_slowly(self) -> None:
-        """A block with a jump in it says nothing of the variance, and only its later steps tell the level."""
-        forecaster, history, steps = self.forecaster, self.forecaster.history, self.forecaster.filter.steps
+    def _scan_variance(self) -> None:
+        """A block with a jump in it says nothing of the variance."""
+        forecaster, steps = self.forecaster, self.forecaster.filter.steps
         if not forecaster.learning:
             self._variance.forget_latest()
         if min(forecaster.since_restart, len(steps)) >= BLOCK_STEPS:
             block = forecaster.steps.latest(BLOCK_STEPS)
             self._unrest = self._variance.evidence(block, trusted=not self._live)
+
+    def _scan_level(self) -> None:
+        """Only the steps since the last jump tell it."""
+        forecaster, history = self.forecaster, self.forecaster.history
         times = history.latest_times(min(forecaster.since_restart, BLOCK_STEPS))
         if self._range and len(times) >= BLOCK_STEPS * 3 // 4:
-            self._level = self._range.evidence(history.at(times), times, forecaster.changes)
+            self._level = self._range.evidence(history.at(times), times, forecaster.changes, forecaster.dormant)
 
 
 def _as_if_mature(scores: Floats) -> Floats:

@@ -54,10 +54,11 @@ class LevelRange:
         chances = np.log(2 + len(model.noise))
         self._margin = 2 * self._half * (MARGIN + FEW_VALUES * chances / values)
 
-    def evidence(self, rows: Floats, times: Integers, changes: Floats) -> float:
-        """A level is out of range if it is so both with the known `changes` in it and without them."""
+    def evidence(self, rows: Floats, times: Integers, changes: Floats, dormant: Floats) -> float:
+        """A level is out of range if it is so as it is, without the open `changes`, and without `dormant` ones too."""
         level = (rows - self._cycle.at(times)).sum(axis=0) / len(rows)
-        levels = self._columns(np.array([level, level - changes]) if changes.any() else level[None])
+        known = changes.any() or dormant.any()
+        levels = self._columns(np.array([level, level - changes, level - changes - dormant]) if known else level[None])
         return AT_MARGIN * float(((np.abs(levels - self._centre) - self._half) / self._margin).max(axis=1).min())
 
     def _columns(self, levels: Floats) -> Floats:

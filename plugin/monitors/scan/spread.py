@@ -25,9 +25,7 @@ class Spread:
         self._samples = PRIOR_SAMPLES
 
     def resize(self, columns: int) -> None:
-        """A new model may have another number of factors. The last column is the common shift's."""
-        kept = np.minimum(np.arange(columns), self._moment.shape[1] - 1)
-        self._moment = self._moment[:, np.append(kept[:-1], -1)]
+        self._moment = resized(self._moment, columns)
 
     def add(self, evidence: Floats, spread: Floats) -> None:
         """Take evidence that was measured in units of `spread`."""
@@ -41,3 +39,9 @@ class Spread:
         # The fourth root of a normal sample's fourth moment has this relative standard error.
         margin = 1 + STANDARD_ERRORS * np.sqrt(2 / 3 * self._overlap / self._samples)
         return np.maximum(np.clip(usual, own / margin, own * margin), MIN_SPREAD)
+
+
+def resized(values: Floats, columns: int) -> Floats:
+    """A new model may have another number of factors. The last column is the common shift's."""
+    kept = np.minimum(np.arange(columns), values.shape[-1] - 1)
+    return values[..., np.append(kept[:-1], -1)]

@@ -17,7 +17,6 @@ _random = np.random.default_rng(0)
 SENSITIVITIES = 20 * _random.normal(size=(10, 40)) * (_random.random((10, 40)) < 0.4)
 LOAD, OTHER_LOAD, METER = SENSITIVITIES[2], SENSITIVITIES[4], np.eye(40)[3]
 TRIP = 30 * _random.normal(size=40) * (_random.random(40) < 0.3)
-SPLIT = pytest.mark.xfail(reason="The tracker gives a sag that swells two episodes.")
 
 
 def stream(factor=DAILY, seed=4, noise=NOISE):
@@ -50,7 +49,7 @@ def starts(result):
         (0.15 * LOAD, 1.0, 0),
         (TRIP, DAILY, 0),
         (2 * LOAD, np.clip((STEPS - 399) / 20, 0, 1), 0),
-        pytest.param(TRIP, 10.0 ** np.clip(STEPS - 402, -2, 0), 1, marks=SPLIT),
+        (TRIP, 10.0 ** np.clip(STEPS - 402, -2, 0), 1),
         (0.15 * METER, STEPS - 399, 8),
         (0.3 * LOAD, np.sin(2 * np.pi * (STEPS - 399) / 4), 0),
         (0.3 * LOAD, np.sin(2 * np.pi * (STEPS - 399) / 12), 0),

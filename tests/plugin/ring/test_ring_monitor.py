@@ -144,9 +144,9 @@ def test_a_shift_under_the_noise_gives_one_detection_as_its_u_deepens(seed):
 def test_a_slow_ramp_is_found():
     readings = noise(steps=800)
     readings.iloc[500:, :8] += 1.5e-5 * np.arange(300)[:, None]
-    first = watch(readings, baseline=450).detections.iloc[0]
-    assert 500 < first["start"] < 600
-    assert first["element"] in [f"bus.{bus}" for bus in range(8)]
+    (found,) = watch(readings, baseline=450).detections.itertuples()
+    assert 500 < found.start < 600
+    assert found.element in [f"bus.{bus}" for bus in range(8)]
 
 
 def test_a_weak_event_is_found_after_another_has_left_the_window():

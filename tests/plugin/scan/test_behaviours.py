@@ -2,19 +2,13 @@
 
 import numpy as np
 import pytest
-from toys import known_fault, watch
+from toys import watch
 
 from benchmarks.field import families
 from gridsentry import ScanMonitor
 
-FAULTS = {
-    families.fault_with_ring_down: "an alarm stays on",
-}
 
-
-@pytest.mark.parametrize(
-    "family", [known_fault(FAULTS[one], one) if one in FAULTS else one for one in families.FAMILIES]
-)
+@pytest.mark.parametrize("family", families.FAMILIES)
 def test_plain_events_are_reported_rightly(family):
     # So low a budget leaves no false alarm to confuse a count of detections.
     runs = [(stream, stream.watch(ScanMonitor(), alarm_budget_per_1000=0.2)) for stream in families.draws(family, 7, 3)]
@@ -73,3 +67,22 @@ def test_a_change_that_becomes_normal_is_not_reported_again():
     rows[650:, 3] += 30
     found = watch([ScanMonitor()], rows, baseline_steps=400, hold_steps=100).result().detections
     assert found[["start", "stop", "outcome"]].values.tolist() == [[650, 750, "new_normal"]]
+
+
+def test_one_channel_with_bursts_leaves_the_others_sensitive():
+    random = np.random.default_rng(5)
+    rows = random.normal(size=(1500, 10))
+    for start in range(30, 1500, 90):
+        rows[start : start + 12, 0] += random.uniform(4, 6)
+    rows[1260:1290, 5] += 2.5
+    found = watch([ScanMonitor()], rows, baseline_steps=1000).result().detections
+    assert found.loc[found["start"].between(1260, 1280), "element"].tolist() == ["meter 5"]
+    assert len(found) <= 3
+
+
+def test_a_change_that_varies_with_the_load_ends_with_one_detection():
+    random = np.random.default_rng(2)
+    rows = random.normal(size=(700, 30))
+    rows[550:580] += np.outer(np.linspace(1, 1.12, 30), random.normal(0, 200, 30))
+    (found,) = watch([ScanMonitor()], rows).result().detections.itertuples()
+    assert (found.start, found.stop) == (550, 580) and found.alarm_off < 590

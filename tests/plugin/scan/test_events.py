@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.signal import lfilter
-from toys import known_fault, watch
+from toys import watch
 
 from gridsentry import ScanMonitor
 
@@ -92,7 +92,6 @@ def test_a_much_larger_event_in_the_same_place_opens_its_own_detection():
     assert found[1:] == [(ONSET + 60, f"meter {PLACE}")]
 
 
-@known_fault("it is taken for a further move of the open change")
 def test_a_small_event_is_found_after_a_permanent_change():
     found = detections(with_event(500 * ON + 5 * (AGE >= 330)))
     assert len(found) == 2 and 0 <= found[1][0] - ONSET - 330 < 20
@@ -131,7 +130,7 @@ UNTIDY = {
 }
 
 
-@pytest.mark.parametrize("name", [known_fault("a false alarm", name) if "arrives" in name else name for name in UNTIDY])
+@pytest.mark.parametrize("name", UNTIDY)
 def test_untidy_streams_neither_alarm_nor_blind(name):
     lost = name in ("missing steps", "a channel dies")
     assert_one(detections(UNTIDY[name](with_event(40 * PULSE)), lost=lost), 3)
@@ -144,7 +143,6 @@ def test_zero_noise(still):
     assert_one(detections(with_event(0.5 * PULSE, rows=rows)), 1)
 
 
-@known_fault("it goes on raising alarms")
 def test_a_flickering_digit_is_learnt():
     rows = np.column_stack([background(steps=3000), np.full(3000, 50.0)])
     rows[BASELINE:, -1] += np.arange(3000 - BASELINE) // 100 % 2
@@ -173,7 +171,7 @@ def tapped(rows, first_step=40, every=45):
     return np.column_stack([rows * (1 + 0.15 * tap[:, None]), tap]), names
 
 
-@pytest.mark.parametrize("steps_after_tap", [known_fault("the tap hides it", 0), 2, 20])
+@pytest.mark.parametrize("steps_after_tap", [0, 2, 20])
 def test_taps_raise_nothing_and_hide_nothing(steps_after_tap):
     rows, names = tapped(with_event(25 * ON), (ONSET - steps_after_tap) % 45)
     assert_one(detections(rows, names), 2, f"bus.{PLACE}")
@@ -222,7 +220,6 @@ def false_alarms(rows, baseline):
     return len(false)
 
 
-@known_fault("half as many alarms again as are allowed")
 def test_short_baselines_keep_the_budget():
     runs = list(product(range(3), (10, 20, 50), (1, 3, 20), (0, 0.8)))
     alarms = sum(
