@@ -5,6 +5,9 @@ import numpy as np
 from gridsentry.base.arrays import Floats
 from gridsentry.conditioning.profile import FLICKER_SHARE, LEAST_MOVES, Profile
 
+# Moves within this ratio of each other are the same digit.
+DIGIT_MARGIN = 1.5
+
 
 class Constants:
     """Holds them at their level through a solver's round-off, and through their last digit once that is known.
@@ -26,11 +29,13 @@ class Constants:
         if not moved and self._last is self._levels:
             return meters
         moves, self._last = np.abs(own - self._last), own if moved else self._levels
-        if (small := (moves > self._round_off) & (moves < 1.5 * self._digit)).any():
-            self._count = np.where(small & (1.5 * moves < self._digit), 0, self._count) + small
+        if (small := (moves > self._round_off) & (moves < DIGIT_MARGIN * self._digit)).any():
+            self._count = np.where(small & (DIGIT_MARGIN * moves < self._digit), 0, self._count) + small
             self._digit = np.where(small, np.minimum(moves, self._digit), self._digit)
-            # It flickers by a digit either way, and may have rested at one end of that.
-            self._band = np.where(self._count >= LEAST_MOVES, 2.5 * self._digit, self._round_off)
+            self._band = np.where(self._count >= LEAST_MOVES, DIGIT_MARGIN * self._digit, self._round_off)
         meters = meters.copy()
-        meters[self.columns] = np.where(np.abs(own - self._levels) < self._band, self._levels, own)
+        # Out of the band it catches up gradually, so that leaving it is no jump.
+        away = own - self._levels
+        held = np.clip(2 * self._band - np.abs(away), 0, np.abs(away))
+        meters[self.columns] = np.where(held > 0, self._levels + (away - np.copysign(held, away)), own)
         return meters
