@@ -210,8 +210,8 @@ class Tracker(Alarm):
         kept = [(change, until) for change, until in self._dormant.items() if forecaster.history.now < until]
         self._dormant = dict(kept[-MAX_CHANGES:])
         self._next_expiry = min(self._dormant.values(), default=math.inf)
-        offsets = (change.offset for change, until in self._dormant.items() if until < math.inf)
-        forecaster.dormant = sum(offsets, np.zeros(len(self._meters)))
+        offsets = [change.offset for change, until in self._dormant.items() if until < math.inf]
+        forecaster.dormant = np.sum([np.zeros(len(self._meters)), *offsets], axis=0)
 
     def _usual(self, cycle: Cycle, age: int = 0) -> Floats:
         return self._forecaster.offset + cycle.at(self._forecaster.history.now - age)

@@ -27,8 +27,8 @@ from gridsentry.normal.steps import StepEvidence
 
 # The model is refitted when the history has grown by this share, within these limits.
 REFIT_GROWTH, MIN_REFIT_STEPS, MAX_REFIT_STEPS = 0.35, 8, 1400
-# One that gives no monitor its score waits this many times as long.
-IDLE_PACE = 3
+# One that gives no monitor its score waits this many times as long, and one that is in doubt this many times less.
+IDLE_PACE, HASTE = 3, 4
 # Noise passes `level` in any series about once in this many steps. Evidence of `CLEAR` times that is no noise,
 # and of `WILD` times no part of normal operation. From `MARGINAL` times on it is worth a look.
 RARE_STEPS, MARGINAL, CLEAR, WILD = 10_000, 0.8, 1.3, 2.5
@@ -144,6 +144,10 @@ class Forecaster:
     def suspect(self) -> None:
         """The last steps may hold a jump. If it is clear and no alarm claims it, it is taken out, or it would echo."""
         self._patience = self._patience or (SCORED_PATIENCE if self.is_scored else AGES - 1)
+
+    def hasten_refit(self) -> None:
+        """The model may be out of date, as it is when a season turns."""
+        self._refit_time = min(self._refit_time, self._fitted_at + self._refit_steps // HASTE)
 
     def disown(self, cause: Cause) -> None:
         if self._cause is cause:
@@ -289,7 +293,7 @@ class Forecaster:
             )
         steps = min(max(int(REFIT_GROWTH * history.normal.sum()), MIN_REFIT_STEPS), MAX_REFIT_STEPS)
         self._refit_steps = steps if self.is_scored else IDLE_PACE * steps
-        self._refit_time = history.now + self._refit_steps
+        self._fitted_at, self._refit_time = history.now, history.now + self._refit_steps
 
     def _use(self, follower: Filter) -> None:
         self.filter, self.steps, self._handed_out = follower, StepEvidence(follower), follower.jump.total

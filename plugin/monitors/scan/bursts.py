@@ -21,7 +21,8 @@ class Bursts:
     def __init__(self, level: float) -> None:
         self.level, self.discount = level, np.ones(1)
         # The highest few of each column. The first row takes the burst that is under way.
-        self._peaks, self._began, self._faded = np.zeros((HABIT, 1)), -BURST_STEPS, 0
+        self._peaks: Floats = np.zeros((HABIT, 1))
+        self._began, self._faded = -BURST_STEPS, 0
 
     def add(self, evidence: Floats, now: int) -> None:
         if now - self._began >= BURST_STEPS:

@@ -91,6 +91,8 @@ class ScanMonitor:
         ):
             self._unrest = self._level = 0.0
             self._variance.start_again()
+        if quiet and self._live and max(self._unrest, self._level) > self._bursts.level:
+            forecaster.hasten_refit()
         if quiet and steps.strongest()[0] > self._bursts.level:
             self._bursts.add(steps.evidence, self._steps)
         if quiet and self._steps % (SAMPLE_STEPS if self._steps < YOUNG_SAMPLES * SAMPLE_STEPS else BLOCK_STEPS):

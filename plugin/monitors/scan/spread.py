@@ -20,7 +20,7 @@ class Spread:
     """Measured by the fourth moment, so that a column with heavy tails does not set the threshold for all."""
 
     def __init__(self, columns: int, samples_per_independent: Floats) -> None:
-        self._moment = np.ones((len(samples_per_independent), columns))
+        self._moment: Floats = np.ones((len(samples_per_independent), columns))
         self._overlap = np.maximum(samples_per_independent, 1)[:, None]
         self._samples = PRIOR_SAMPLES
 
