@@ -12,12 +12,15 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import SuperLU, splu
 
 from gridsentry.base.arrays import Floats, Integers
+from gridsentry.grid.selected_inverse import inverse_forms, subtrees_together
 
 # Added to the diagonal, so that a state on which nothing depends stays where it is. It damps steps and does
 # not move the minimum. The relative part keeps pivots above round-off.
 DAMPING, RELATIVE_DAMPING = 1e-7, 1e-15
 # Columns of the inverse held at once: memory then grows with the grid, and not with its square.
 BLOCK_COLUMNS = 128
+# Up to this size the whole inverse is quicker than a selected part of it.
+DENSE_STATES = 200
 # A band is used if it holds at most this many times the matrix's entries.
 BAND_FILL = 6
 # In per unit and radians: no linearisation holds over a longer step of the state.
@@ -55,7 +58,15 @@ class Gain:
 
     def redundancy(self) -> Floats:
         """The share of each row's noise variance that shows in its residual: zero for a critical meter."""
-        explained = self.inverse_products(self.jacobian, np.arange(len(self.weights)))[0]
+        used = (self.weights > 0) & (np.diff(self.jacobian.indptr) > 0)
+        rows, explained = self.jacobian[used], np.zeros(len(used))
+        if rows.shape[1] <= DENSE_STATES:
+            explained[used] = rows.multiply(rows @ self.solve(np.eye(rows.shape[1]))).sum(axis=1)
+        else:
+            matrix = self.pull @ self.jacobian
+            order = subtrees_together(self._factors if isinstance(self._factors, SuperLU) else factorise(matrix))
+            factors = factorise(matrix[order][:, order], self._damping, is_ordered=True)
+            explained[used] = inverse_forms(factors, rows[:, order])
         return np.clip(1 - self.weights * explained, 0, 1)
 
     def inverse_products(self, vectors: sparse.csr_array, partners: Integers) -> tuple[Floats, Floats]:
@@ -103,12 +114,12 @@ class Banded(NamedTuple):
         return lapack.dpbtrs(self.factors, gradient[self.order], lower=1, overwrite_b=1)[0][self.places]
 
 
-def factorise(matrix: sparse.sparray, damping: float = DAMPING) -> SuperLU:
+def factorise(matrix: sparse.sparray, damping: float = DAMPING, is_ordered: bool = False) -> SuperLU:
     """Factorise a symmetric positive matrix, with pivots on its diagonal so that it stays sparse."""
     damped = sparse.csr_array(matrix + sparse.diags_array(damping + RELATIVE_DAMPING * matrix.diagonal()))
     return splu(
         damped.T,
-        permc_spec="MMD_AT_PLUS_A",
+        permc_spec="NATURAL" if is_ordered else "MMD_AT_PLUS_A",
         diag_pivot_thresh=0,
         relax=1,
         panel_size=1,
