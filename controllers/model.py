@@ -187,14 +187,14 @@ def _tap_changers(
             whole[table][column] = positions[:, step]
         _build_branch_ppc(whole, ppc)
         tables.append(_admittances(ppc, rows[tapped]))
-    stacked, names = np.array(tables), np.array(branches.elements)[tapped]
+    stacked, places = np.array(tables), pd.Series(tapped).groupby(np.array(branches.elements)[tapped]).indices
     changers = {}
     for table, positions in ranges.items():
         whole[table][column] = present[table]
         for number, own in zip(whole[table].index, positions[:, :count], strict=True):
             if np.isfinite(own).all():
                 distinct, steps = np.unique(own, return_index=True)
-                mine = names == f"{table}.{number}"
+                mine = places[f"{table}.{number}"]
                 changers[f"{table}.{number}.{column}"] = TapChanger(tapped[mine], distinct, stacked[:, mine][steps])
     return changers
 

@@ -1,26 +1,22 @@
-"""From a baseline to the meters' noise and the lines' impedances."""
+"""The audit of a healthy recording, and the corrected meters and model that it gives."""
 
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from gridsentry.audit.calibration import block_of, calibrate
-from gridsentry.audit.meter_noise import fitted_noise, rough_noise
+from gridsentry.audit.hypotheses import shows_its_sign
+from gridsentry.audit.inquiry import Inquiry
+from gridsentry.audit.mistakes import UNCHECKED, Mends, Mistake
+from gridsentry.audit.model_edits import with_impedances
+from gridsentry.audit.priors import errors_left
 from gridsentry.base.arrays import Floats
-from gridsentry.base.errors import InputError
-from gridsentry.grid.estimator import Estimate, StateEstimator
-from gridsentry.grid.setup import Setup, layout_of
+from gridsentry.grid.setup import Setup
 
-# The latest steps that noise and impedances are fitted on.
-FITTED_STEPS = 600
-# Operating points for the calibration, and the commonest settings of the statuses that they come from.
-BLOCKS, SETTINGS = 6, 6
-LEAST_STEPS = 4
-OUTLYING = 4.0
-COLUMNS = ["problem", "element", "estimate", "evidence"]
+COLUMNS = {"problem": "string", "element": "string", "estimate": "float64", "evidence": "float64"}
+# A meter is unchecked if less than this share of its noise's variance shows in its residual. An error must then
+# be some forty deviations to be seen.
+LEAST_REDUNDANCY = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,58 +25,60 @@ class Audit:
 
     # Its noise is each corrected channel's standard deviation of one reading about its lasting error.
     setup: Setup
-    # The relative standard deviations that are left after correction.
+    # The relative standard deviations that are left after correction, as they show at a new operating point.
     gain_error: float
     impedance_error: float
-    table: pd.DataFrame
-    # By meter row: the mean residuals that are left, and the rows that are wrong throughout.
-    offsets: Floats
-    chronic: list[int]
+    # Those that the meters and the lines seem to have had, gross mistakes aside.
+    gain_spread: float
+    impedance_spread: float
+    # The gravest first, and the unchecked meters last.
+    mistakes: tuple[Mistake, ...]
+    steps: int
+    mends: Mends
+
+    @property
+    def table(self) -> pd.DataFrame:
+        rows = [(one.problem, one.element, one.estimate, one.evidence) for one in self.mistakes]
+        return pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
 
     def correct(self, values: Floats) -> Floats:
-        """A copy of one row or many, with the meters mended. Statuses that follow the meters pass unchanged."""
-        return np.array(values, float)
+        """A mended copy of one row or many: of the meters, or of the meters and then the statuses.
+
+        A meter that is beyond repair gets NaN. So does one with a wrong clock, since its reading is in another row.
+        """
+        return self.mends.applied(np.asarray(values, float))
 
 
 def audit_baseline(setup: Setup, rows: Floats, fit_lines: bool = True) -> Audit:
-    """Audit the meters and the model on `rows`: one for each step, with the meters and then the statuses."""
-    rows = rows[-FITTED_STEPS:]
-    values, statuses = rows[:, : len(setup.meters)], [setup.named(row) for row in rows]
-    layout = Counter(map(layout_of, statuses)).most_common(1)[0][0]
-    alike = [step for step, status in enumerate(statuses) if layout_of(status) == layout]
-    taps = Counter(tuple(statuses[step].values()) for step in alike).most_common(SETTINGS)
-    groups = [[step for step in alike if tuple(statuses[step].values()) == tap] for tap, _ in taps]
+    """Audit the meters and the model on `rows`: one for each step, with the meters and then the statuses.
 
-    def estimated(steps: Sequence[int]) -> list[Estimate]:
-        return _estimates(setup.estimator(statuses[steps[0]]), values[steps])
-
-    stated = setup.noise
-    setup = setup._replace(noise=np.where(np.isnan(stated), rough_noise(values[alike]), stated))
-    first = estimated(groups[0])
-    if not first:
-        raise InputError(
-            "No step of the baseline fits the grid. Check that the readings belong to it, and their units."
-        )
-    if len(first) >= LEAST_STEPS:
-        setup = setup._replace(noise=fitted_noise(first[0].estimator, first, stated))
-    if not np.allclose(setup.noise, stated, rtol=0.02, equal_nan=True):
-        first = estimated(groups[0]) or first
-    blocks = [
-        block_of([estimates[index] for index in part])
-        for estimates in (first, *map(estimated, groups[1:]))
-        if estimates
-        for part in np.array_split(range(len(estimates)), max(1, BLOCKS * len(estimates) // len(alike)))
-        if len(part)
-    ]
-    model, error, offsets, chronic = calibrate(setup.model, blocks, fit_lines)
-    return Audit(setup._replace(model=model), 0.0, error, pd.DataFrame(columns=COLUMNS), offsets, chronic)
-
-
-def _estimates(estimator: StateEstimator, values: Floats) -> list[Estimate]:
-    """Estimates of the frames that can be learnt from."""
-    readings = estimator.meters.readings(values)
-    counts = np.isfinite(readings).sum(axis=1)
-    found = [estimator.estimate_rows(frame) for frame in readings[counts > counts.max() / 2]]
-    found = [estimate for estimate in found if estimate.converged]
-    limit = OUTLYING * np.median([estimate.chi_squared + 10 for estimate in found] or [0])
-    return [estimate for estimate in found if estimate.chi_squared <= limit]
+    Without `fit_lines` the impedances are judged all the same, but the model keeps its own.
+    """
+    inquiry = Inquiry(setup, np.asarray(rows, float))
+    fit, count = inquiry.run(), len(setup.meters)
+    recording, priors, mends = inquiry.recording, inquiry.priors, inquiry.mends
+    gains, logs = inquiry.estimate.split(count)
+    gain_error, impedance_error = errors_left(fit, priors, inquiry.estimate)
+    model = inquiry.model_with()
+    if fit_lines:
+        model = with_impedances(model, np.exp(logs + inquiry.logs))
+    kept = np.pad(1 - gains, (0, len(setup.statuses)), constant_values=1)
+    mends = mends._replace(
+        factors=mends.factors * kept,
+        offsets=mends.offsets * kept,
+        unusable=mends.unusable | (mends.lags != 0)[mends.sources],
+    )
+    listed = sorted((one for one in inquiry.mistakes if not one.is_small), key=lambda one: -one.evidence)
+    named = {name for one in listed for name in one.names}
+    is_unchecked = (recording.redundancy() < LEAST_REDUNDANCY) & ~shows_its_sign(fit)
+    unchecked = [setup.meters[channel] for channel in np.flatnonzero(is_unchecked)]
+    return Audit(
+        setup._replace(model=model, noise=recording.noise),
+        gain_error,
+        impedance_error if fit_lines else priors.lines.width,
+        priors.powers.width,
+        priors.lines.width,
+        (*listed, *(Mistake(UNCHECKED, (name,)) for name in unchecked if name not in named)),
+        sum(len(point.steps) for point in recording.points),
+        mends,
+    )

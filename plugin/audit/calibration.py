@@ -1,132 +1,233 @@
-"""Fitting every line's resistance and reactance to the baseline."""
+"""Parameter estimation: all points' states, the meters' gains and the lines' impedances in one sparse system.
+
+Each prior is a row of that system, so that `Gain` solves it. What the residuals would be by chance comes from
+probes: random errors of all rows, the priors' included, taken through the same fit.
+"""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from gridsentry.base.arrays import Floats
-from gridsentry.grid.equations import Equations
-from gridsentry.grid.estimator import Estimate
-from gridsentry.grid.gain import LONGEST_STEP, Gain, factorise, limited
-from gridsentry.grid.model import GridModel, scale_impedances
+from gridsentry.audit.model_edits import scaled, series_parts
+from gridsentry.audit.snapshot import LEVELS, Snapshot
+from gridsentry.base.arrays import Complexes, Flags, Floats, Integers
+from gridsentry.base.seeds import random_stream
+from gridsentry.grid.equations import Equations, end_powers
+from gridsentry.grid.gain import Gain
 
-# Relative errors of r and x that the model may have. The baseline's evidence picks one; the first means none.
-PRIOR_SIGMAS = (1e-5, 0.003, 0.01, 0.03, 0.1, 0.3)
-# The model is kept unless another prior gains this much χ².
-DECISIVE = 10.0
-MAX_ITERATIONS = 12
-# A meter whose mean residual is this many deviations of one reading is wrong throughout, and is left out.
-CHRONIC, MAX_CHRONIC_ROUNDS = 3.0, 6
+PROBES = 16
+MAX_CHORDS = 6
+# In per unit, radians or logarithms: a longer step leaves its linearisation behind.
+LONGEST_CHORD = 0.3
 
 
-class Block(NamedTuple):
-    """Consecutive frames as one, with their mean state and residual, and their summed weights."""
+class Pooled(NamedTuple):
+    """Each operating point's mended readings and their variances, with a row for each and a column by channel."""
 
-    equations: Equations
-    state: Floats
-    targets: Floats
-    weights: Floats
-    # Of a single reading.
-    sigmas: Floats
-
-
-class Calibrated(NamedTuple):
-    model: GridModel
-    # The relative error that the given model's impedances seem to have had.
-    error: float
-    # By meter row: the mean residuals that are left, and the rows that are wrong throughout.
-    offsets: Floats
-    chronic: list[int]
+    snapshots: Sequence[Snapshot]
+    readings: Floats
+    variances: Floats
+    # The logarithms by which gross mistakes scale the branches' resistances, and their reactances.
+    logs: Floats
 
 
-def block_of(estimates: Sequence[Estimate]) -> Block:
-    """Residuals are averaged, and not readings: a mean of readings fits no state, since h is not linear."""
-    estimator = estimates[0].estimator
-    meters, middle = len(estimator.meters.rows), estimates[len(estimates) // 2].state
-    weights = np.array([estimate.weights for estimate in estimates])
-    total = weights.sum(axis=0)
-    residuals = np.einsum("ij,ij->j", weights, [estimate.row_residuals for estimate in estimates])
-    targets = estimator.equations.values(middle) + residuals / np.maximum(total, 1e-300)
-    # A nominal load is off by the same at every step, so more steps do not make it more certain.
-    total[meters:] /= np.where(estimator.set_points.is_zero, 1, 10 * len(estimates))
-    return Block(estimator.equations, middle, targets, total, estimator.sigmas)
+@dataclass(frozen=True)
+class Parameters:
+    """`values` and their priors' `widths` list each channel's gain error, then each branch's log r, then its log x."""
+
+    states: Sequence[Floats]
+    values: Floats
+    widths: Floats
+    # By point: the shares of their nominal P and Q that unmetered loads draw, and that generators feed.
+    levels: Floats
+    # Scales how far the nominal powers are off at each point, beyond their level and their lasting errors.
+    doubt: float = 1.0
+
+    def split(self, channels: int) -> tuple[Floats, Floats]:
+        return self.values[:channels], self.values[channels:].reshape(2, -1)
 
 
-def calibrate(model: GridModel, blocks: Sequence[Block], fit_lines: bool) -> Calibrated:
-    fit = _Calibration(model, blocks)
-    alike = [number for number, block in enumerate(blocks) if block.equations.rows == blocks[0].equations.rows]
-    meters = len(blocks[0].weights) - 2 * blocks[0].equations.network.size
-    seen = np.array([blocks[number].weights for number in alike])
-    chronic: list[int] = []
-    for _ in range(MAX_CHRONIC_ROUNDS):
-        residuals = fit.solve(PRIOR_SIGMAS if fit_lines else PRIOR_SIGMAS[:1])
-        means = (seen * [residuals[number] for number in alike]).sum(axis=0) / np.maximum(seen.sum(axis=0), 1e-300)
-        excess = np.abs(means[:meters]) / blocks[0].sigmas[:meters]
-        excess[chronic] = 0
-        if excess.max() < CHRONIC:
-            break
-        worst = np.flatnonzero(excess > 0.9 * excess.max())
-        chronic += list(map(int, worst))
-        for number in alike:
-            fit.weights[number][worst] = 0
-    return Calibrated(fit.model(), fit.error, means[:meters], chronic)
+class Calibration:
+    """The fit of `pooled` readings, by chord iterations from the linearisation at `start`.
 
+    `orders` keeps the order of the unknowns for later fits that have as many.
+    """
 
-class _Calibration:
-    """Gauss-Newton on all blocks' states and the lines' log factors at once, as one sparse system."""
+    def __init__(self, pooled: Pooled, start: Parameters, orders: dict[int, Integers | None]) -> None:
+        self.pooled, self._start = pooled, replace(start, values=start.values * (start.widths > 0))
+        self.layouts = layouts = [snapshot.layout for snapshot in pooled.snapshots]
+        self.is_line = layouts[0].network.model.is_line
+        self.free = np.flatnonzero(start.widths)
+        self._equations = equations = self._with_impedances(self._start)
+        # From every point's channels to all rows, and from the power at its branch ends.
+        self.channels = block_diagonal([layout.channels for layout in layouts])
+        self.ends = block_diagonal(
+            [one.end_response(state) for one, state in zip(equations, start.states, strict=True)]
+        )
+        by_state = block_diagonal([one.jacobian(state) for one, state in zip(equations, start.states, strict=True)])
+        self.is_nominal = np.concatenate([layout.is_nominal for layout in layouts])
+        self._loads = levels = self._load_errors()
+        self.rows, self._states = by_state.shape
+        jacobian = by_state
+        if priors := len(self.free) + levels.shape[1]:
+            by_prior = sparse.hstack([self.by_parameter[:, self.free] * start.widths[self.free], levels], format="csr")
+            jacobian = sparse.block_array([[by_state, by_prior], [None, sparse.eye_array(priors, format="csr")]])
+        weights, unknowns = np.concatenate([self._weights(), np.ones(priors)]), jacobian.shape[1]
+        self.gain = Gain(sparse.csr_array(jacobian), weights, order=orders.get(unknowns))
+        orders[unknowns] = self.gain.order
+        self._iterate()
 
-    def __init__(self, model: GridModel, blocks: Sequence[Block]) -> None:
-        self._model, self._blocks = model, blocks
-        self._lines = np.flatnonzero(model.is_line)
-        self._states = [block.state for block in blocks]
-        self._logs = np.zeros((2, len(self._lines)))
-        self.error = 0.0
-        self.weights = [block.weights.copy() for block in blocks]
+    def _load_errors(self) -> sparse.csr_array:
+        """What the nominal powers' errors add: the level of all at each point, and each one's own lasting share."""
+        levels = block_diagonal([layout.levels for layout in self.layouts])
+        if not levels.nnz:
+            return levels[:, :0]
+        entries, points = levels.tocoo(), np.concatenate([layout.first_points for layout in self.layouts])
+        keys, columns = np.unique(LEVELS * points[entries.row] + entries.col % LEVELS, return_inverse=True)
+        powers = self.layouts[0].uncertainty * entries.data * self._start.levels.ravel()[entries.col]
+        lasting = sparse.csr_array((powers, (entries.row, columns)), shape=(levels.shape[0], len(keys)))
+        return sparse.hstack([levels, lasting], format="csr")
 
-    def model(self) -> GridModel:
-        admittances = self._model.branches.admittances.copy()
-        admittances[self._lines] = scale_impedances(admittances[self._lines], *np.exp(self._logs))
-        return replace(self._model, branches=self._model.branches._replace(admittances=admittances))
+    def _weights(self) -> Floats:
+        pooled = self.pooled
+        variances = self.channels.power(2) @ pooled.variances.ravel()
+        is_read = np.isfinite(self.channels @ pooled.readings.ravel() + variances)
+        assumed = np.concatenate([np.pad(layout.assumed_sigmas, (layout.count, 0)) for layout in self.layouts])
+        # A held voltage is off by the same at every point, so more points do not make it more certain.
+        is_held = np.concatenate([layout.is_held for layout in self.layouts])
+        variances += assumed**2 * np.select([self.is_nominal, is_held], [self._start.doubt**2, len(self.layouts)], 1)
+        return np.where(is_read & np.concatenate([layout.live for layout in self.layouts]), 1 / variances, 0)
 
-    def solve(self, priors: Sequence[float]) -> list[Floats]:
-        """Return each block's residuals at the minimum."""
-        weights, logs = np.concatenate(self.weights), self._logs.size
-        for iteration in range(MAX_ITERATIONS):
-            residuals, by_state, by_line = zip(*map(self._linearised, self._blocks, self._states), strict=True)
-            jacobian = sparse.hstack([sparse.block_diag(by_state), sparse.vstack(by_line)], format="csr")
-            pull, stacked = Gain(jacobian, weights).pull, np.concatenate(residuals)
-            normal, states = pull @ jacobian, jacobian.shape[1] - logs
-            options = []
-            for sigma in priors:
-                prior = np.repeat([0, sigma**-2], [states, logs])
-                now = np.concatenate([np.zeros(states), self._logs.ravel()])
-                factors = factorise(normal + sparse.diags_array(prior))
-                step = factors.solve(pull @ stacked - prior * now)
-                cost = weights @ (stacked - jacobian @ step) ** 2 + prior @ (now + step) ** 2
-                # Less twice the log of the evidence, by Laplace's approximation.
-                cost += np.log(np.abs(factors.U.diagonal())).sum() + 2 * logs * np.log(sigma)
-                options.append((cost + DECISIVE * (sigma > PRIOR_SIGMAS[0]), sigma, step))
-                if len(options) > 2 and options[-1][0] > options[-2][0] > options[-3][0]:
-                    break
-            _, sigma, step = min(options, key=lambda option: option[0])
-            self.error = sigma
-            priors = [sigma] if iteration or np.abs(step).max() < LONGEST_STEP / 2 else priors
-            step = limited(step)
-            self._logs += step[states:].reshape(2, -1)
-            moves = np.split(step[:states], np.cumsum(list(map(len, self._states)))[:-1])
-            self._states = [state + move for state, move in zip(self._states, moves, strict=True)]
-            if weights @ (jacobian @ step) ** 2 < 1:
+    def _with_impedances(self, parameters: Parameters) -> list[Equations]:
+        logs = parameters.split(self.pooled.readings.shape[1])[1] + self.pooled.logs
+        made = {id(one): one for _, one in self.pooled.snapshots}
+        if logs.any():
+            factors = np.exp(logs)
+            made = {
+                key: one.with_admittances(scaled(one.admittances, self.is_line, factors)) for key, one in made.items()
+            }
+        return [made[id(one)] for _, one in self.pooled.snapshots]
+
+    def flow_slopes(self, states: Sequence[Floats]) -> Complexes:
+        """By point, r or x, branch and end: the derivative of the end's power by the logarithm."""
+        slopes = []
+        for equations, state in zip(self._equations, states, strict=True):
+            parts, impedances = series_parts(equations.admittances, self.is_line)
+            shares = np.divide(impedances.real, impedances, out=np.zeros_like(impedances), where=impedances != 0)
+            flows = end_powers(equations.network, parts, state)
+            slopes.append([-flows * np.conj(share)[:, None] for share in (shares, 1 - shares)])
+        return np.array(slopes)
+
+    def effects(self, readings: Floats, slopes: Complexes) -> sparse.csr_array:
+        """What each parameter adds to the rows, at these readings and `flow_slopes`."""
+        points, channels = readings.shape
+        each = np.tile(np.arange(channels), points)
+        gains = sparse.csr_array((np.nan_to_num(readings).ravel(), each, np.arange(len(each) + 1)))
+        branches = len(self.is_line)
+        columns = np.broadcast_to(np.arange(branches)[:, None, None] + [0, branches], (points, branches, 2, 2))
+        entries = (slopes.transpose(0, 2, 3, 1).ravel(), columns.ravel(), np.arange(0, columns.size + 1, 2))
+        powers = sparse.csr_array(entries, shape=(self.ends.shape[1], 2 * branches))
+        return sparse.hstack([self.channels @ gains, sparse.csr_array((self.ends @ powers).real)], format="csr")
+
+    @cached_property
+    def by_parameter(self) -> sparse.csr_array:
+        return self.effects(self.pooled.readings, self.flow_slopes(self._start.states))
+
+    def _misfit(self, move: Floats) -> Floats:
+        """The exact residuals after this move from the start."""
+        parameters = self.moved(move)
+        readings = self.pooled.readings * (1 - parameters.split(self.pooled.readings.shape[1])[0])
+        levels, residuals = move[self._states + len(self.free) :], []
+        for layout, equations, state, values in zip(
+            self.layouts, self._with_impedances(parameters), parameters.states, readings, strict=True
+        ):
+            residuals.append(equations.difference(layout.targets(values), equations.values(state)))
+        priors = parameters.values[self.free] / parameters.widths[self.free]
+        return np.nan_to_num(np.concatenate([np.concatenate(residuals) - self._loads @ levels, -priors, -levels]))
+
+    def _iterate(self) -> None:
+        gain, channels = self.gain, self.pooled.readings.shape[1]
+        # Gains and levels enter linearly, so any step of them holds.
+        reach = np.zeros(gain.jacobian.shape[1])
+        reach[: self._states] = 1
+        reach[self._states :][: len(self.free)] = self._start.widths[self.free] * (self.free >= channels)
+        self._reach, self._move, self.is_converged = reach, np.zeros(len(reach)), False
+        change = np.inf
+        for _ in range(MAX_CHORDS):
+            misfit = self._misfit(self._move)
+            step = gain.fit(misfit)
+            explained = gain.jacobian @ step
+            before, change = change, gain.weights @ explained**2
+            if change > before:
                 break
-        return np.split(stacked - jacobian @ step, np.cumsum(list(map(len, residuals)))[:-1])
+            self._move, self.residuals = self._move + step, misfit - explained
+            self.is_converged = bool(change < 1 + 1e-4 * self.cost)
+            if self.is_converged or np.abs(reach * self._move).max() > LONGEST_CHORD:
+                break
 
-    def _linearised(self, block: Block, state: Floats) -> tuple[Floats, sparse.sparray, sparse.sparray]:
-        network = block.equations.network
-        closed = network.closed[self._lines]
-        lines, admittances = self._lines[closed], block.equations.admittances.copy()
-        admittances[lines] = scale_impedances(admittances[lines], *np.exp(self._logs[:, closed]))
-        equations = block.equations.with_admittances(admittances)
-        residuals = equations.difference(block.targets, equations.values(state))
-        return residuals, equations.jacobian(state), sparse.hstack(equations.line_responses(state, self._lines))
+    @property
+    def cost(self) -> float:
+        """χ², with the priors."""
+        return float(self.gain.weights @ self.residuals**2)
+
+    def moved(self, move: Floats) -> Parameters:
+        start, values = self._start, self._start.values.copy()
+        values[self.free] += start.widths[self.free] * move[self._states :][: len(self.free)]
+        shifts = np.split(move[: self._states], np.cumsum([len(state) for state in start.states])[:-1])
+        states = [state + shift for state, shift in zip(start.states, shifts, strict=True)]
+        shortfalls = move[self._states + len(self.free) :][: start.levels.size]
+        levels = 1 - shortfalls.reshape(start.levels.shape) if len(shortfalls) else start.levels
+        return replace(start, values=values, states=states, levels=levels)
+
+    def solution(self, change: Floats | None = None) -> Parameters:
+        """The estimate; or what it would be if the residuals had this `change`."""
+        move = self._move if change is None else self._move + self.gain.fit(change)
+        return self.moved(move * LONGEST_CHORD / max(np.abs(self._reach * move).max(), LONGEST_CHORD))
+
+    @cached_property
+    def _probes(self) -> tuple[Floats, Floats]:
+        weights = self.gain.weights
+        errors = random_stream(0, "audit").standard_normal((len(weights), PROBES))
+        errors *= np.where(weights > 0, np.maximum(weights, 1e-300) ** -0.5, 0)[:, None]
+        moves = self.gain.fit(errors)
+        return errors - self.gain.jacobian @ moves, moves[self._states :][: len(self.free)]
+
+    @property
+    def chance_residuals(self) -> Floats:
+        """A column for each probe."""
+        return self._probes[0]
+
+    @property
+    def chance_errors(self) -> Floats:
+        """Draws of what is left of the parameters' errors, a column for each probe."""
+        errors = np.zeros((len(self._start.widths), PROBES))
+        errors[self.free] = self._start.widths[self.free, None] * self._probes[1]
+        return errors
+
+    @cached_property
+    def pulls(self) -> Floats:
+        """The weighted residuals of all rows but the priors, and in further columns those of the probes."""
+        both = np.column_stack([self.residuals, self.chance_residuals])
+        return (both * self.gain.weights[:, None])[: self.rows]
+
+    def prior_rows(self, members: Flags) -> Integers:
+        return self.rows + np.flatnonzero(members[self.free])
+
+
+def standardised(pulls: Floats) -> Floats:
+    """Squares of scores over their variance by chance. The last axis holds the observed score, then the probes'."""
+    chance = np.mean(pulls[..., 1:] ** 2, axis=-1)
+    return pulls[..., 0] ** 2 / np.maximum(chance, 1e-20 * chance.max(initial=0) + 1e-300)
+
+
+def block_diagonal(blocks: Sequence[sparse.csr_array]) -> sparse.csr_array:
+    """As `scipy.sparse.block_diag`, without its detour through coordinates."""
+    columns = np.cumsum([0, *(block.shape[1] for block in blocks)])
+    indices = np.concatenate([block.indices + first for block, first in zip(blocks, columns, strict=False)])
+    pointers = np.cumsum(np.concatenate([[0], *(np.diff(block.indptr) for block in blocks)]))
+    data = np.concatenate([block.data for block in blocks])
+    return sparse.csr_array((data, indices, pointers), shape=(len(pointers) - 1, columns[-1]))

@@ -4,7 +4,11 @@ import logging
 from collections import Counter
 from collections.abc import Mapping
 
+import numpy as np
+
 from gridsentry.audit import audit_baseline
+from gridsentry.audit.mistakes import UNCHECKED
+from gridsentry.audit.steps import mean_of
 from gridsentry.base.arrays import Floats
 from gridsentry.diagnosis.forecast_learning import learn_forecast
 from gridsentry.diagnosis.grid_filter import GridFilter
@@ -31,13 +35,13 @@ def learn_baseline(settings: Settings, rows: Floats, fit_lines: bool) -> tuple[S
     layout = Counter(map(layout_of, statuses)).most_common(1)[0][0]
     alike = [step for step, status in enumerate(statuses) if layout_of(status) == layout]
     settings = Settings(*audit.setup)
-    settings.model_error = audit.impedance_error
+    settings.model_error = audit.impedance_spread
     grid = settings.grid_filter(statuses[alike[0]])
-    for row in audit.chronic:
-        logger.warning(
-            "%s disagrees with the grid model throughout the baseline.", " + ".join(grid.meters.sources[row])
-        )
-    grid.offsets.means, grid.offsets.steps = audit.offsets, len(alike)
+    for mistake in audit.mistakes:
+        if mistake.problem != UNCHECKED:
+            logger.warning("%s disagrees with the grid model throughout the baseline.", mistake.element)
+    errors = grid.meters.readings(values[alike] - audit.correct(values[alike]))
+    grid.offsets.means, grid.offsets.steps = np.nan_to_num(mean_of(errors)), len(alike)
     grid.offsets.apply()
     learn_forecast(grid, [(values[step], statuses[step]) for step in alike])
     return settings, grid, layout

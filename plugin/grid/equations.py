@@ -141,8 +141,17 @@ class Equations:
     def values(self, state: Floats) -> Floats:
         return self._values(state, self._power.power(phasors(state)))
 
+    def values_of_many(self, states: Floats) -> Floats:
+        """A column of values for each column of `states`."""
+        power = self._power.power(phasors(states))
+        parts = np.stack([power.real, power.imag], axis=1).reshape(-1, states.shape[1])
+        return self._picked(states, power, parts)
+
     def _values(self, state: Floats, power: Complexes) -> Floats:
-        values = np.concatenate([state, power.view(float)])[self._source]
+        return self._picked(state, power, power.view(float))
+
+    def _picked(self, state: Floats, power: Complexes, parts: Floats) -> Floats:
+        values = np.concatenate([state, parts])[self._source]
         if len(self._currents):
             magnitudes = state[self.network.size + self.nodes[self._current_rows]]
             values[self._current_rows] = np.abs(power[self._terminals[self._currents]] / magnitudes)
@@ -205,10 +214,13 @@ class Equations:
         ends = (2 * branches[:, None] + np.arange(2)).ravel()
         cases = np.repeat(np.arange(len(branches)), 2)
         extra = sparse.csr_array((powers.ravel(), (ends, cases)), shape=(self.network.ends.size, len(branches)))
+        return sparse.csr_array((self.end_response(state) @ extra).real)
+
+    def end_response(self, state: Floats) -> sparse.csr_array:
+        """The rows change by the real part of this matrix times the extra power that each branch end draws."""
         slopes = self._slopes(phasors(state))[0]
         shape = (len(self.rows), self._gather.shape[0])
-        spread = sparse.csr_array((slopes, (self._flows, self._terminals)), shape=shape)
-        return sparse.csr_array((spread @ self._gather @ extra).real)
+        return sparse.csr_array((slopes, (self._flows, self._terminals)), shape=shape) @ self._gather
 
     def line_responses(self, state: Floats, lines: Integers) -> list[sparse.csr_array]:
         """The rows' derivatives by the logarithms of these lines' resistances, and of their reactances."""

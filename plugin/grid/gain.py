@@ -28,10 +28,15 @@ LONGEST_STEP = 0.5
 
 
 class Gain:
-    """Solves the normal equations of one Jacobian and one set of weights."""
+    """Solves the normal equations of one Jacobian and one set of weights.
 
-    def __init__(self, jacobian: sparse.csr_array, weights: Floats, damping: float = DAMPING) -> None:
-        self.jacobian, self.weights, self._damping = jacobian, weights, damping
+    Ordering a large system takes longer than factorising it, so it may take over the `order` of one that is alike.
+    """
+
+    def __init__(
+        self, jacobian: sparse.csr_array, weights: Floats, damping: float = DAMPING, order: Integers | None = None
+    ) -> None:
+        self.jacobian, self.weights, self._damping, self._order = jacobian, weights, damping, order
         weighted = jacobian.data * np.repeat(weights, np.diff(jacobian.indptr))
         # Hᵀ W
         self.pull = sparse.csc_array((weighted, jacobian.indices, jacobian.indptr), jacobian.shape[::-1]).tocsr()
@@ -41,9 +46,16 @@ class Gain:
         return {name: value for name, value in vars(self).items() if name != "_factors"}
 
     @cached_property
-    def _factors(self) -> Banded | SuperLU:
+    def _factors(self) -> Banded | Ordered | SuperLU:
         matrix = self.pull @ self.jacobian
+        if self._order is not None:
+            return Ordered.of(matrix, self._damping, self._order)
         return Banded.of(matrix, self._damping) or factorise(matrix, self._damping)
+
+    @cached_property
+    def order(self) -> Integers | None:
+        """An order of the unknowns in which the factors stay sparse; None where a band serves."""
+        return subtrees_together(self._factors) if isinstance(self._factors, SuperLU) else self._order
 
     def solve(self, gradient: Floats) -> Floats:
         return self._factors.solve(gradient)
@@ -63,10 +75,12 @@ class Gain:
         if rows.shape[1] <= DENSE_STATES:
             explained[used] = rows.multiply(rows @ self.solve(np.eye(rows.shape[1]))).sum(axis=1)
         else:
-            matrix = self.pull @ self.jacobian
-            order = subtrees_together(self._factors if isinstance(self._factors, SuperLU) else factorise(matrix))
-            factors = factorise(matrix[order][:, order], self._damping, is_ordered=True)
-            explained[used] = inverse_forms(factors, rows[:, order])
+            ordered = self._factors
+            if not isinstance(ordered, Ordered):
+                matrix = self.pull @ self.jacobian
+                order = subtrees_together(factorise(matrix)) if self.order is None else self.order
+                ordered = Ordered.of(matrix, self._damping, order)
+            explained[used] = inverse_forms(ordered.factors, rows[:, ordered.order])
         return np.clip(1 - self.weights * explained, 0, 1)
 
     def inverse_products(self, vectors: sparse.csr_array, partners: Integers) -> tuple[Floats, Floats]:
@@ -114,6 +128,21 @@ class Banded(NamedTuple):
         return lapack.dpbtrs(self.factors, gradient[self.order], lower=1, overwrite_b=1)[0][self.places]
 
 
+class Ordered(NamedTuple):
+    """Sparse factors in an order that was given."""
+
+    factors: SuperLU
+    order: Integers
+    places: Integers
+
+    @staticmethod
+    def of(matrix: sparse.csr_array, damping: float, order: Integers) -> Ordered:
+        return Ordered(factorise(matrix[order][:, order], damping, is_ordered=True), order, np.argsort(order))
+
+    def solve(self, gradient: Floats) -> Floats:
+        return self.factors.solve(gradient[self.order])[self.places]
+
+
 def factorise(matrix: sparse.sparray, damping: float = DAMPING, is_ordered: bool = False) -> SuperLU:
     """Factorise a symmetric positive matrix, with pivots on its diagonal so that it stays sparse."""
     damped = sparse.csr_array(matrix + sparse.diags_array(damping + RELATIVE_DAMPING * matrix.diagonal()))
@@ -122,7 +151,7 @@ def factorise(matrix: sparse.sparray, damping: float = DAMPING, is_ordered: bool
         permc_spec="NATURAL" if is_ordered else "MMD_AT_PLUS_A",
         diag_pivot_thresh=0,
         relax=1,
-        panel_size=1,
+        panel_size=8 if is_ordered else 1,
         options={"SymmetricMode": True},
     )
 
