@@ -17,8 +17,10 @@ from gridsentry.controllers.engines.power_grid_model.library import pgm
 from gridsentry.simulation.effects import PHASES
 
 TOLERANCE_PU, MAX_ITERATIONS = 1e-9, 300
-# In per unit of 1 MVA: the admittance of a gap, and that of the ground.
-GAP_PU, GROUND_PU = 1e-8, 1e9
+# In per unit of 1 MVA: the admittances of a gap, of the meters on a loose conductor, and of the ground.
+GAP_PU, BURDEN_PU, GROUND_PU = 1e-12, 1e-6, 1e9
+# A fault's matrix needs this much on each phase to have an inverse.
+LEAK_PU = 1e-8
 # No load holds its power on a phase that a fault, or a broken conductor, has brought this low.
 FAULTED_PU, BROKEN_PU = 0.5, 0.8
 _KINDS = {"line": "line", "trafo": "transformer", "ext_grid": "source"}
@@ -144,6 +146,8 @@ class Network:
             self._parts += [
                 (row, side, place, f"_{side}") for side, at in (("from", start), ("to", stop)) if at in closed
             ]
+        for node in (first, last) if line.broken else ():
+            self._ground(node, np.diag(is_broken * BURDEN_PU * 1e6 / volts**2))
         for at, siemens in line.faults.items():
             if closed.get(at, 1):
                 place = self._ground(nodes[at], siemens)
@@ -157,7 +161,7 @@ class Network:
             self._add(
                 "shunt", node=self._grounds[volts], status=1, g1=GROUND_PU * one_pu, b1=0, g0=GROUND_PU * one_pu, b0=0
             )
-        series = np.linalg.inv(siemens + GAP_PU * one_pu * np.eye(3))
+        series = np.linalg.inv(siemens + LEAK_PU * one_pu * np.eye(3))
         return self._branch(node, self._grounds[volts], series, np.zeros((3, 3)), (1, 1))
 
     def _node(self, volts: float) -> int:

@@ -115,6 +115,13 @@ def test_a_broken_conductor_before_a_transformer_is_solved():
     assert values["bus.11.p_mw"] == pytest.approx(-values["line.4.p_to_mw"] - values["line.5.p_from_mw"], abs=1e-6)
 
 
+def test_a_loose_conductor_without_load_or_capacitance_has_no_voltage():
+    net = village()
+    net.line[["c_nf_per_km", "c0_nf_per_km"]], net.asymmetric_load["p_b_mw"] = 0.0, 0.0
+    values = driven(PowerGridModelEngine, net).step(Outage("line.5", "b"))
+    assert values[["bus.12.vm_b_pu", "bus.12.vm_a_pu"]].tolist() == pytest.approx([0, 1], abs=0.05)
+
+
 def test_a_block_is_split_where_a_fault_grows_and_a_diverging_step_is_a_gap():
     sizes, loads = np.array([0.1, 0.1, 0.2, 0.3]), (1, 900, 0.8, 1.1)
     feeder = driven(PowerGridModelEngine)
