@@ -18,6 +18,7 @@ QUANTITIES = {
     "gen": ("p_mw", "vm_pu"),
     "ext_grid": ("vm_pu",),
 }
+ROUND_OFF = 1e-14
 
 
 class Dispatch:
@@ -28,7 +29,7 @@ class Dispatch:
         self._names = {table: [part.name for part in described.parts[table]] for table in QUANTITIES}
         self._tables = [table for table, names in self._names.items() if names]
         place = {name: number for number, name in enumerate(circuit.names("load"), 1)}
-        self._places = [place[name] for name in self._names["load"]]
+        self._places = np.array([place[name] for name in self._names["load"]], int)
         self._told = {table: self._wanted(SetPoints(self._grid, 1), table, ())[0] for table in self._tables}
         self._blocks: dict[str, Floats] = {}
         # The tables' `scaling` holds the multipliers from here on, and a scenario may have changed the table of loads.
@@ -70,12 +71,14 @@ class Dispatch:
 
     def _set_loads(self, wanted: Floats, told: Floats) -> None:
         """Unlike an edit, these calls do not make OpenDSS factorise its matrix again."""
-        loads, (kw, kvar) = self._loads, (1000 * wanted).tolist()
-        for row in np.flatnonzero((wanted != told).any(axis=0)).tolist():
-            loads.idx = self._places[row]
-            # Setting kW rescales kvar, so it comes first.
-            loads.kW = kw[row]
-            loads.kvar = kvar[row]
+        loads, rows, one, other = self._loads, (wanted != told).any(axis=0), wanted[0] * told[1], wanted[1] * told[0]
+        # Setting kW keeps a load's power factor, which is all that a curve or noise asks for.
+        keeps_factor = (np.abs(one - other) <= ROUND_OFF * np.abs(one)) & (told[0] > 0)
+        for loads.idx, kw in zip(self._places[rows].tolist(), (1000 * wanted[0, rows]).tolist(), strict=True):
+            loads.kW = kw
+        for row in np.flatnonzero(rows & ~keeps_factor).tolist():
+            loads.idx = int(self._places[row])
+            loads.kvar = 1000 * wanted[1, row]
 
     def _set_unit(self, table: str, name: str, first: float, second: float = 0.0) -> None:
         circuit = self._circuit

@@ -230,6 +230,25 @@ def test_every_kind_of_unit_takes_its_set_points(tmp_path):
     assert np.allclose(feeder.step(), saved, atol=1e-5)
 
 
+def test_a_load_takes_any_series_of_powers(tmp_path):
+    feeder = feeder_of(tmp_path, "new load.l bus1=b kv=12.47 kva=500 pf=-0.9")
+    for p_mw, q_mvar, scaling in [
+        (0.4, -0.1, 1),
+        (0.4, -0.1, 0.5),
+        (0.4, -0.1, -1),
+        (0.4, -0.1, 0),
+        (0.4, -0.1, 2),
+        (0, 0.2, 1),
+        (0, 0.2, 2),
+        (0.3, 0, 1),
+        (0.3, 0, 2),
+    ]:
+        values = feeder.step(load=[scaling], cells={"load.l.p_mw": p_mw, "load.l.q_mvar": q_mvar})
+        assert values[["load.l.p_mw", "load.l.q_mvar"]].tolist() == pytest.approx(
+            [scaling * p_mw, scaling * q_mvar], abs=1e-6
+        )
+
+
 def test_a_line_keeps_its_units_and_its_geometry_when_it_is_struck(tmp_path):
     feeder = feeder_of(
         tmp_path,
