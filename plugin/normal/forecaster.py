@@ -22,7 +22,7 @@ from gridsentry.normal.history import MAX_STEPS, SHORT_GAP_STEPS, History, joine
 from gridsentry.normal.missing import FIRST_READINGS, LEAST_READINGS, Missing
 from gridsentry.normal.model import Model, fit_model
 from gridsentry.normal.moves import Allowance, Move, familiar_jumps
-from gridsentry.normal.operations import Operations
+from gridsentry.normal.operations import Expected, Operations
 from gridsentry.normal.steps import StepEvidence
 
 # The model is refitted when the history has grown by this share, within these limits.
@@ -236,14 +236,15 @@ class Forecaster:
         self._hand_out(self.filter.jump.total)
         operation, self._operated, self._cause = self._operated, None, None
         if operation is not None:
-            expected = self.operations.expected(operation) if inflation is None else None
-            self.operations.add(operation)
+            expected = self.operations.expected(operation, self.model) if inflation is None else None
             if expected is not None and self._hides_event(values, expected):
-                self.operations.shift(expected)
+                self.operations.assume(operation, expected.jump)
                 self.make_normal(0)
-                self.filter.shift(expected)
+                self.filter.shift(expected.jump)
                 self.filter.advance(values)
-                return True
+                # What is left is a jump like any other, which the monitors must see.
+                return False
+            self.operations.add(operation)
             inflation, self._cause = FRESH_START, self.operations
         assert inflation
         self.filter.advance(values, inflation)
@@ -251,11 +252,12 @@ class Forecaster:
         self.excused = bool(np.abs(self.filter.steps[-1].errors).max() > self.level)
         return self.excused or inflation.fresh or inflation.blind_steps > SHORT_GAP_STEPS
 
-    def _hides_event(self, values: Floats, expected: Floats) -> bool:
-        """Whether an operation's jump is far from what earlier ones lead to expect."""
-        model = self.model
-        undone = Move(model, model.split(self.filter.forecast() - values), model.deviation**2, missing=self.missing)
-        return undone.left_by_return(expected, self.operations.misfit()) > 2 * self.level
+    def _hides_event(self, values: Floats, expected: Expected) -> bool:
+        """Whether more has moved than an operation. A control often acts because of an event, in its very step."""
+        move, deviations = values - self.filter.forecast() - expected.jump, np.sqrt(expected.variances)
+        left = self.model.split(move if self.missing is None else move * ~self.missing)
+        left = self.model.as_gaussian(left / deviations) * deviations
+        return bool(np.abs(self.steps.of_move(left, expected.variances)).max() > self.level)
 
     def _drop_outlier(self) -> None:
         clear = np.abs(self.model.as_gaussian(self.filter.steps[-2].innovations)).max() > CLEAR * self.level

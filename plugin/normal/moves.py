@@ -66,10 +66,10 @@ class Move:
         shares = [Allowance(cause.directions, own).share(solved) for cause, own in zip(causes, variances, strict=True)]
         return self.evidence(self.size, covariance), shares
 
-    def left_by_return(self, change: Floats, error: Floats | float = np.inf) -> float:
-        """The strongest evidence that is left, if the move undoes this change, which may be known to an `error`."""
+    def left_by_return(self, change: Floats) -> float:
+        """The strongest evidence that is left, if the move undoes this change."""
         covariance = self.covariance.inflated(
-            np.minimum(VARIATION * np.abs(change), error) ** 2 + self.covariance.variances / 2, [2 * VARIATION * change]
+            (VARIATION * change) ** 2 + self.covariance.variances / 2, [2 * VARIATION * change]
         )
         return float(self.evidence(self.size + change, covariance).max())
 

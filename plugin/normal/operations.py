@@ -1,21 +1,30 @@
 """Known operations, such as tap changes: how far they have shifted the meters, and what to expect of the next."""
 
-import math
+from typing import NamedTuple
 
 import numpy as np
 
 from gridsentry.base.arrays import Floats
 from gridsentry.conditioning.outages import HABIT
+from gridsentry.normal.model import Model
+from gridsentry.normal.moves import VARIATION
 
 # The errors of the jumps add up in their sum, and average out in the regression. It takes over at this rate per step,
 # so that the model learns its misfit as wander.
 LEAK = 0.3
 # This many operations are remembered.
 REMEMBERED = 128
-# An operation is like earlier ones if they give its effect with less than this many times the variance of one.
-KNOWN_VARIANCE = 0.75
+# The variance by which jumps miss the regression is itself known from few of them, so it counts this many times.
+MISFIT_MARGIN = 2.0
 # Changes of set points are known to this share, since their schedule moves on meanwhile.
 TOLERANCE = 0.03
+
+
+class Expected(NamedTuple):
+    """An operation's jump, and the variances in the series of an innovation from which it has been taken out."""
+
+    jump: Floats
+    variances: Floats
 
 
 class Operations:
@@ -26,18 +35,33 @@ class Operations:
         self._changes, self.jumps = np.zeros((0, statuses)), np.zeros((0, meters))
         self._total, self._newest_share = np.zeros(statuses), 0.0
 
-    def expected(self, change: Floats) -> Floats | None:
-        """The jump that this change of the statuses will cause, if enough like it have been seen."""
-        mixture = self._mixture(change)
-        return None if mixture is None or mixture @ mixture > KNOWN_VARIANCE else mixture @ self.jumps
+    def expected(self, change: Floats, model: Model) -> Expected | None:
+        """What the regression predicts, however far the change lies outside the earlier ones, if those add up to it."""
+        if (mixture := self._mixture(change)) is None:
+            return None
+        jump, leverage, series = mixture @ self.jumps, float(mixture @ mixture), model.split(self.jumps)
+        usual = model.deviation**2
+        # Each jump is that of its own operating point. This is the most by which that may put the prediction out.
+        curved = (2 * VARIATION) ** 2 * ((mixture @ series) ** 2 + mixture**2 @ series**2)
+        curved[: len(jump)] += (VARIATION * jump / model.noise) ** 2
+        fitted, _, rank, _ = np.linalg.lstsq(self._changes, series, rcond=TOLERANCE)
+        if (spare := len(series) - rank) >= HABIT:
+            misfit = np.sum((series - self._changes @ fitted) ** 2, axis=0) / spare
+            larger = max(float(len(series) * (change @ change) / np.sum(self._changes**2)), 1)
+            curved = np.minimum(curved, MISFIT_MARGIN * (larger + leverage) * np.maximum(misfit - usual, 0))
+        # Each earlier jump was measured to about one innovation.
+        return Expected(jump, (1 + leverage) * usual + curved)
 
     def add(self, change: Floats) -> None:
         """Begin an operation, whose jump `shift` then gives."""
         self._changes = np.vstack([self._changes[1 - REMEMBERED :], change])
         self.jumps = np.vstack([self.jumps[1 - REMEMBERED :], np.zeros(len(self.offset))])
-        self._total = self._total + change
-        mixture = self._mixture(self._total)
-        self._anchor, self._newest_share = (self.offset, 1) if mixture is None else (mixture @ self.jumps, mixture[-1])
+        self._aim(change)
+
+    def assume(self, change: Floats, jump: Floats) -> None:
+        """Take an operation whose jump could not be measured, and which therefore teaches nothing."""
+        self.offset = self.offset + jump
+        self._aim(change)
 
     def shift(self, jump: Floats) -> None:
         self.offset, self._anchor = self.offset + jump, self._anchor + self._newest_share * jump
@@ -48,14 +72,10 @@ class Operations:
         if len(self._changes):
             self.offset = self.offset + LEAK * (self._anchor - self.offset)
 
-    def misfit(self) -> Floats | float:
-        """By how much each meter's jumps have missed the regression, for an operation as large as the newest."""
-        jumps, changes = self.jumps[:-1], self._changes[:-1]
-        fitted, _, rank, _ = np.linalg.lstsq(changes, jumps, rcond=TOLERANCE)
-        if (spare := len(jumps) - rank) < HABIT:
-            return math.inf
-        larger = max(len(jumps) * np.sum(self._changes[-1] ** 2) / np.sum(changes**2), 1)
-        return np.sqrt(larger * np.sum((jumps - changes @ fitted) ** 2, axis=0) / spare)
+    def _aim(self, change: Floats) -> None:
+        self._total = self._total + change
+        mixture = self._mixture(self._total)
+        self._anchor, self._newest_share = (self.offset, 1) if mixture is None else (mixture @ self.jumps, mixture[-1])
 
     def _mixture(self, change: Floats) -> Floats | None:
         """The weights with which earlier changes add up to this one, if any do."""

@@ -113,6 +113,25 @@ def test_each_monitor_names_the_phases(village_file):
     assert hits.groupby("monitor")["phase"].agg(list).tolist() == [["b", "ac", "a"]] * 3
 
 
+def test_a_regulator_does_not_excuse_the_fault_that_moved_it():
+    fault = FAULTS | {"p_mw": 0.35, "line": ["t3", "t5", "t6"], "phases": ["a", "b", "c"]}
+    result = run_scenario(
+        {
+            "grid": "orchard",
+            "steps": 900,
+            "baseline_steps": 400,
+            "background": {"profile": "daily", "swing": 0.3, "load_noise": 0.01},
+            "monitors": [{"kind": "scan"}, {"kind": "ring"}],
+            "campaign": {"duration_steps": 15, "gap_steps": 45, "events": [fault]},
+        }
+    )
+    taps = result.measurements.filter(like="tap_pos").diff().abs().sum(axis=1)
+    assert (taps[result.truth["start"]] > 1).mean() > 0.6
+    for figures in result.summary["monitors"].values():
+        assert figures["detected"] == figures["events"] >= 7
+        assert figures["false_alarms"] + figures["stuck_alarms"] <= 1
+
+
 def test_a_sweep_takes_all_of_a_feeders_files_along(tmp_path):
     (tmp_path / "parts").mkdir()
     (tmp_path / "parts/Orchard.dss").write_bytes(ORCHARD.read_bytes())
