@@ -65,7 +65,8 @@ def _best_fit(moves: Floats, seen: np.ndarray, of_voltages: bool) -> str:
     choices, patterns, weights = _voltage_patterns() if of_voltages else (np.arange(len(CHOICES)), _STRUCK, 1)
     along = moves @ patterns.T
     explained = (np.maximum(along, 0) if of_voltages else along) ** 2 / np.maximum(seen @ patterns.T**2, 1e-12)
-    fit = weights * explained.sum(axis=0)
+    # A choice counts only if meters that moved are on each of its phases.
+    fit = weights * explained.sum(axis=0) * (_STRUCK[choices] <= seen.any(axis=0)).all(axis=1)
     return CHOICES[choices[np.argmax(fit >= (1 - 1e-9) * fit.max())]]
 
 
