@@ -1,8 +1,10 @@
 """Sweeps: two cores against one, a hundred monitored runs against stock pandapower, and the coordinator's memory.
 
-Times are wall times of the whole command, report included, so they need two idle cores.
+Times are wall times of the whole command, report included, so they need two idle cores. For the row against the first
+release, set FIRST_RELEASE_PYTHON to the interpreter of an environment that has gridsentry 0.1.0.
 """
 
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -41,13 +43,13 @@ pathlib.Path("peak").write_text(str(resource.getrusage(resource.RUSAGE_SELF).ru_
 """
 
 
-def measure(case: str, runs: int, jobs: int) -> tuple[Usage, float, float]:
+def measure(case: str, runs: int, jobs: int, python: str = sys.executable) -> tuple[Usage, float, float]:
     """The command's usage, the coordinator's own peak in MiB, and the MiB on disk."""
     with TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "tiny.toml").write_text(TINY)
         arguments = f"sweep {case} --seeds {runs} --jobs {jobs} --out out".split()
-        usage = run_process([sys.executable, "-c", COORDINATOR, *arguments], folder)
+        usage = run_process([python, "-c", COORDINATOR, *arguments], folder)
         written = sum(path.stat().st_size for path in (folder / "out").rglob("*") if path.is_file())
         return usage, int((folder / "peak").read_text()) / RSS_PER_MIB, written / 2**20
 
@@ -77,6 +79,9 @@ def rows() -> Iterator[Row]:
         peer_figure=STOCK_RUNS * STEPS * stock_seconds_per_step(),
         ratio_at_least=1,
     )
+    if python := os.environ.get("FIRST_RELEASE_PYTHON"):
+        first = measure("quickstart", RUNS, 2, python)[0].wall_seconds
+        yield Row("the same", hundred.wall_seconds, "s", "the first release", first, ratio_at_least=2.5)
     runs = round(RUNS * SECONDS_ON_ONE_CORE / (1.8 * hundred.wall_seconds))
     one, two = (measure("quickstart", runs, jobs)[0].wall_seconds for jobs in (1, 2))
     yield Row(f"sweep of {runs} such runs, two cores", two, "s", peer="one core", peer_figure=one, ratio_at_least=1.7)
