@@ -21,4 +21,5 @@ def fresh_grid(name: str) -> pandapowerNet:
     _loaded[key] = net
     if len(_loaded) > KEPT_GRIDS:
         del _loaded[next(iter(_loaded))]
-    return deepcopy(net)
+    # pandapower only ever copies its blank result tables, which are half of a net's.
+    return deepcopy(net, {id(table): table for name, table in net.items() if name.startswith("_empty_")})

@@ -10,6 +10,7 @@ from toys import grid
 from gridsentry.cases import Sweep
 
 PLUGIN = '''
+import contextlib
 import os
 from pathlib import Path
 
@@ -26,15 +27,15 @@ class Z:
 
     def prepare(self, context):
         assert not hasattr(self, "mean"), "a monitor was used twice"
-        Z.runs = getattr(Z, "runs", 0) + 1
-        if self.fatal and Z.runs >= self.fatal_fit:
-            try:
-                os.remove(self.fatal)
-            except FileNotFoundError:
-                return
-            os.kill(os.getpid(), 9)
+        self.run = os.urandom(8)
 
     def fit(self, baseline):
+        # A rehearsal prepares its monitors too, but never fits them.
+        Z.runs = getattr(Z, "runs", frozenset()) | {self.run}
+        if self.fatal and len(Z.runs) >= self.fatal_fit:
+            with contextlib.suppress(FileNotFoundError):
+                os.remove(self.fatal)
+                os.kill(os.getpid(), 9)
         if self.broken and Path(self.broken).exists():
             raise RuntimeError("out of order")
         self.mean, self.deviation = baseline.mean().to_numpy(), baseline.std().to_numpy()

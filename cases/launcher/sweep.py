@@ -53,6 +53,7 @@ def sweep(
     """
     from gridsentry.cases.launcher.terminal import progress_bar
     from gridsentry.cases.sweeps.coordinator import claim_folder, holds_plan, run_plan, unfinished_folder
+    from gridsentry.cases.sweeps.job import warm_up
     from gridsentry.cases.sweeps.plan import Plan
 
     plan = Plan(case, seeds, first_seed, vary, shared.overrides, shared.plugin_files)
@@ -60,6 +61,8 @@ def sweep(
     report = not shared.no_report
     with claim_folder(plan, chosen or default_folder(case), shared.overwrite, report, fresh=not chosen) as folder:
         try:
+            if jobs == 1 and scheduler is None:
+                warm_up()
             saved = run_plan(plan, folder, jobs, scheduler, shared.overwrite, partial(progress_bar, "Runs"))
         except KeyboardInterrupt:
             if holds_plan(folder, plan):

@@ -1,5 +1,6 @@
 """One run as a worker sees it: all that it needs comes with the job, and all that it makes goes back."""
 
+import gc
 import logging
 import traceback
 from collections.abc import Iterator
@@ -66,8 +67,11 @@ def run_job(job: Job) -> Outcome:
 
 
 def warm_up() -> None:
-    """Import what every run needs."""
+    """In a process of our own, import what every run needs."""
     import gridsentry.cases.runner  # noqa: F401
+
+    # The collector would otherwise go through all of that again and again.
+    gc.freeze()
 
 
 @contextmanager

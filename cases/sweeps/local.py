@@ -1,6 +1,5 @@
 """Workers on this machine's cores: joblib's process pool."""
 
-import gc
 import os
 import signal
 import time
@@ -49,8 +48,6 @@ def _prepare(coordinator: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     Thread(target=_end_with, args=(coordinator,), daemon=True).start()
     warm_up()
-    # Between runs, the collector would otherwise go through all that was imported again and again.
-    gc.freeze()
 
 
 def _end_with(coordinator: int) -> None:

@@ -127,9 +127,15 @@ def truth_table(truth: pd.DataFrame | None) -> pd.DataFrame:
             table[name].astype("Int64") for name in ("start", "stop", "last_change", "tolerance")
         )
         last_change = last_change.fillna(stop).fillna(start)
-        table = table.assign(event=table.index, last_change=last_change, tolerance=tolerance.fillna(0))
-        table = typed(table, TRUTH_COLUMNS)
-        stated = zip(table["diagnosis"], table["kind"], strict=True)
-        return table.assign(diagnosis=_column([right or right_diagnosis(kind) for right, kind in stated], TEXT))
+        columns = dict(table.items()) | {
+            "event": table.index,
+            "last_change": last_change,
+            "tolerance": tolerance.fillna(0),
+        }
+        stated = zip(map(_text, table["diagnosis"]), map(_text, table["kind"]), strict=True)
+        columns["diagnosis"] = [right or right_diagnosis(kind) for right, kind in stated]
+        for name, dtype in TRUTH_COLUMNS.items():
+            columns[name] = _column(list(columns[name]), TEXT) if dtype == TEXT else columns[name].astype(dtype)
+        return pd.DataFrame(columns, table.index)
     except (TypeError, ValueError) as error:
         raise InputError(f"The truth's steps must be whole numbers, and its sizes numbers: {error}") from None
