@@ -29,6 +29,7 @@ def attribute(move: Move, causes: Sequence[Allowance], level: float) -> Attribut
         largest = np.abs(move.size / move.model.noise).max() * move.model.noise
         # Where a known cause may have moved a channel this far by itself, the move stays with it.
         strange = (left[: len(move.size)] > level) & (move.size**2 > sum(cause.variances for cause in causes))
-        new = Allowance((), strange * (_ANYTHING * largest) ** 2)
+        factors = move.model.factor_patterns.T[left[len(move.size) :] > level] * (not strange.any())
+        new = Allowance(list(_ANYTHING * np.abs(move.series).max() * factors), strange * (_ANYTHING * largest) ** 2)
         shares = move.explained_by([*causes, new])[1][:-1]
     return Attribution(float(left.max()), shares, [move.deviations_of(share) for share in shares])

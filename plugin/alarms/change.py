@@ -92,7 +92,7 @@ class Change:
         own = BREATHING * size * self.direction
         noise, main = move.model.noise, self.episode.suspects[0]
         grows = move.size[main] * self.offset[main] > UNDONE_SHARE * self.offset[main] ** 2
-        if grows and self.moves == self.episode.age:
+        if grows and self.moves == self.episode.age and self.jumped > 1 / 2:
             own = SWELLING ** min(self.moves, 3) * np.abs(self.offset / noise).max() * noise
         # Its direction was measured through the noise too.
         errors = min(amount**2, 1) / 2 * move.covariance.variances

@@ -29,9 +29,9 @@ class StepEvidence:
         # Factors by columns: how far the change that a column looks for moves each factor.
         self._patterns = np.column_stack([(model.loadings * emphasis).T, np.eye(len(emphasis)), shift])
         self._gains = follower.response[:AGES] * model.freedom / model.deviation
-        self._own = np.cumsum(self._gains**2, axis=0)
-        information = self._own[:, self._factors] @ self._patterns**2
-        information[:, : self._channels] += self._own[:, : self._channels]
+        own = np.cumsum(self._gains**2, axis=0)
+        information = own[:, self._factors] @ self._patterns**2
+        information[:, : self._channels] += own[:, : self._channels]
         information[:, self._factors.start : -1] *= FACTOR_DISCOUNT**2
         self._deviation = np.sqrt(np.where(information > 0, information, np.inf))
         # Sums by age slide down this buffer, so that ageing costs no copy.

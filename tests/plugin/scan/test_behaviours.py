@@ -86,3 +86,20 @@ def test_a_change_that_varies_with_the_load_ends_with_one_detection():
     rows[550:580] += np.outer(np.linspace(1, 1.12, 30), random.normal(0, 200, 30))
     (found,) = watch([ScanMonitor()], rows).result().detections.itertuples()
     assert (found.start, found.stop) == (550, 580) and found.alarm_off < 590
+
+
+def test_a_collapse_in_the_direction_of_a_blip_gets_its_own_size():
+    random = np.random.default_rng(0)
+    rows = 20_000 + 12 * random.normal(size=(450, 1)) + 2 * random.normal(size=(450, 3))
+    rows[400:403] += np.array([[140], [30], [-1200]])
+    rows[403:] -= 19_980
+    found = watch([ScanMonitor()], rows, baseline_steps=300).result().detections.set_index("start")
+    assert 0 < found.loc[400, "size"] < 300
+    assert found.loc[402:403, "size"].sum() == pytest.approx(-20_000, rel=0.1)
+
+
+def test_a_spike_that_is_over_does_not_swell_into_the_next_event():
+    rows = np.random.default_rng(0).normal(size=(150, 20)) + 400 * np.sin(np.arange(150) / 4)[:, None]
+    rows[100, :3] += [400, -300, 200]
+    rows[102, 10:13] += [400, -300, 200]
+    assert {100, 102} <= set(watch([ScanMonitor()], rows, baseline_steps=90).result().detections["start"])
