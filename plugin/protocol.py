@@ -144,6 +144,10 @@ class Episode:
     lead_steps: int = 0
     suspects: tuple[int, ...] = ()
 
+    def close(self, step: int, stop: int, outcome: str) -> None:
+        """The alarm goes off at `step`, for a change that ended at `stop`."""
+        self.alarm_off, self.stop, self.outcome = step, max(stop, self.start + 1), outcome
+
     @property
     def element(self) -> str | None:
         return self.finding.element

@@ -82,5 +82,5 @@ class Alarm:
         return episode
 
     def _close(self, episode: Episode, step: int, stop: int, outcome: str) -> None:
-        episode.alarm_off, episode.stop, episode.outcome = step, max(stop, episode.start + 1), outcome
+        episode.close(step, stop, outcome)
         self.open.remove(episode)

@@ -21,8 +21,7 @@ class BadData:
         for episode, loss in list(self.open.items()):
             episode.age += 1
             if loss.over or episode.age >= self._hold_steps:
-                episode.stop = episode.alarm_off = step
-                episode.outcome = CLEARED if loss.over else NEW_NORMAL
+                episode.close(step, step, CLEARED if loss.over else NEW_NORMAL)
                 del self.open[episode]
         opened = []
         for loss in losses:

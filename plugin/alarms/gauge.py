@@ -9,8 +9,6 @@ from gridsentry.normal.cycle import Cycle
 from gridsentry.normal.forecaster import Forecaster
 from gridsentry.normal.moves import VARIATION
 
-# The channels are weighted by how they wander over this many steps.
-WEIGHTING_STEPS = 64
 # A change's level is a running mean of about this many steps.
 MEAN_STEPS = 16
 _LAGS = 4 ** np.arange(6)
@@ -24,7 +22,7 @@ class Gauge:
 
     def __init__(self, forecaster: Forecaster, cycle: Cycle, direction: Floats, others: Sequence[Floats]) -> None:
         model, others = forecaster.model, [2 * VARIATION * other for other in others]
-        covariance = model.covariance(model.wander_over(WEIGHTING_STEPS))
+        covariance = model.wander_covariance
         nuisances = [*others, *forecaster.familiar.directions]
         weights = (covariance.inflated(directions=nuisances) if nuisances else covariance).solve(direction)
         self.weights = weights = weights / (weights @ direction)

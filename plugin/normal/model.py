@@ -35,6 +35,8 @@ TAIL_WORTH = 1.4
 ALARM_DEVIATIONS, TAIL_GROWTH = 4.5, 0.35
 # How far the readings wander is known over these numbers of steps.
 HORIZONS = 4 ** np.arange(6)
+# To measure a change that lasts, the channels are weighted by how they wander over this many steps.
+WEIGHTING_STEPS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +79,10 @@ class Model:
     @cached_property
     def innovation_covariance(self) -> Covariance:
         return self.covariance(self.deviation**2)
+
+    @cached_property
+    def wander_covariance(self) -> Covariance:
+        return self.covariance(self.wander_over(WEIGHTING_STEPS))
 
     def wander_over(self, steps: int) -> Floats:
         """The variance of each series' move over so many steps."""

@@ -28,14 +28,17 @@ class StepEvidence:
         shift = model.loadings.sum(axis=0) / np.sqrt(self._channels)
         # Factors by columns: how far the change that a column looks for moves each factor.
         self._patterns = np.column_stack([(model.loadings * emphasis).T, np.eye(len(emphasis)), shift])
-        self._gains = follower.response[:AGES] * model.freedom / model.deviation
-        own = np.cumsum(self._gains**2, axis=0)
+        gains = follower.response[:AGES] * model.freedom / model.deviation
+        own = np.cumsum(gains**2, axis=0)
         information = own[:, self._factors] @ self._patterns**2
         information[:, : self._channels] += own[:, : self._channels]
         information[:, self._factors.start : -1] *= FACTOR_DISCOUNT**2
         self._deviation = np.sqrt(np.where(information > 0, information, np.inf))
-        # Sums by age slide down this buffer, so that ageing costs no copy.
-        self._buffer, self._top = np.zeros((AGES + _SLIDE_STEPS, len(model.deviation))), _SLIDE_STEPS
+        # Sums by age slide down this buffer, so that ageing costs no copy. It is as wide as the evidence, which is
+        # each series' own sum and what the factors' sums add to it.
+        self._buffer, self._top = np.zeros((AGES + _SLIDE_STEPS, information.shape[1])), _SLIDE_STEPS
+        self._added = self._patterns - np.eye(len(emphasis), information.shape[1], self._channels)
+        self._gains, self._innovations = np.pad(gains, ((0, 0), (0, 1))), np.zeros(information.shape[1])
         self.evidence = np.zeros_like(information)
         self._heavy = bool((model.tails > 1).any())
         self._last: Step | None = None
@@ -61,9 +64,8 @@ class StepEvidence:
                     self._add(step)
         if self._strongest is None:
             sums, evidence = self._buffer[self._top : self._top + AGES], self.evidence
-            np.matmul(sums[:, self._factors], self._patterns, evidence)
-            own = evidence[:, : self._channels]
-            own += sums[:, : self._channels]
+            np.matmul(sums[:, self._channels : -1], self._added, evidence)
+            evidence += sums
             evidence *= self._scale
             place = idamax(evidence.ravel())
             age, column = divmod(place, evidence.shape[1])
@@ -106,5 +108,6 @@ class StepEvidence:
             self._buffer[:] = 0
         self._top -= 1
         sums = self._buffer[self._top : self._top + AGES]
-        sums += self._gains * (self._filter.model.as_gaussian(step.innovations) if self._heavy else step.innovations)
+        self._innovations[:-1] = self._filter.model.as_gaussian(step.innovations) if self._heavy else step.innovations
+        sums += self._gains * self._innovations
         self._last, self._strongest = step, None
