@@ -48,6 +48,8 @@ class Change:
         self._last_move: Floats = self.offset
         self._envelope = self.offset
         self.moves = self.rested = 0
+        # Whether the readings have left their cycle, and not yet come back to it.
+        self.off_course = False
         # The latest amount, and the running mean and variance of the amounts.
         self.amount, self.mean, self._variance = 1.0, 1.0, 0.0
         # The first of the steps in which the readings seem to be back, and their number.
@@ -66,7 +68,7 @@ class Change:
         return float(self.direction[self.episode.suspects[0]])
 
     def amount_in(self, move: Floats) -> float:
-        return float(self._weights @ move)
+        return float(self.weights @ move)
 
     def shift(self, jump: Floats) -> None:
         self.offset = self.offset + jump
@@ -75,7 +77,7 @@ class Change:
         """Take a better or a larger direction."""
         direction = place.direction if place.direction.any() else forecaster.model.noise
         weights = forecaster.model.innovation_covariance.solve(direction)
-        self._weights = weights / (weights @ direction)
+        self.weights = weights / (weights @ direction)
         scale = self.amount_in(self.direction) or 1
         self.amount, self.mean, self._variance = scale * self.amount, scale * self.mean, scale**2 * self._variance
         self.direction, self.evidence, self.episode.suspects = direction, place.evidence, tuple(place.suspects.tolist())
@@ -125,6 +127,8 @@ class StepChange(Change):
         self._count, self._cusum, self._returned, self._largest_mean = 1, 0.0, False, 1.0
         # The variance of the amount that it may leave behind.
         self._doubt = BACK_SHARE**2
+        # The sum of its amounts that no jump took out of the forecast.
+        self.left_in = 0.0
 
     @property
     def size(self) -> float:
@@ -145,9 +149,9 @@ class StepChange(Change):
             wandered = amount - self.jumped
             if wandered**2 < BACK_DEVIATIONS**2 * (self.gauge.variances(self._age)[0] + (2 * BACK_SHARE) ** 2):
                 self.back_since, self.back_steps, self._returned = step, age, sharp
-                if sharp and self._variance < VARIATION**2:
+                if sharp and self._variance < (UNDONE_SHARE * self.mean) ** 2:
                     # A steady change varies with the grid. So does the effect of what else happened meanwhile.
-                    self._doubt = max(self._variance, BACK_SHARE**2)
+                    self._doubt = min(max(self._variance, BACK_SHARE**2), VARIATION**2)
                 if amount**2 > self.gauge.noise * BACK_DEVIATIONS**2:
                     self.rebase(wandered * self.direction)
 
@@ -160,6 +164,7 @@ class StepChange(Change):
         assert self.gauge
         self.rested += 1
         self.amount = amount = self.gauge.amount(level, self._before, self._age)
+        self.left_in += amount - self.jumped
         usual, usual_mean = self.gauge.variances(self._age)
         usual += self._doubt
         wide = max(self._variance, usual)

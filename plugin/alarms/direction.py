@@ -39,13 +39,18 @@ def place_of(forecaster: Forecaster, move: Move) -> Place:
     return Place(direction, float(evidence[column]), np.argsort(-blame, kind="stable")[:BLAMED_CHANNELS])
 
 
-def slow_place(forecaster: Forecaster) -> tuple[Place, Floats]:
-    """Where the latest steps are out of their usual level or restless, and how far they move from one to the next."""
+def off_course(forecaster: Forecaster) -> Move:
+    """How far the latest steps lie from the usual course of the readings."""
     model, history, cycle = forecaster.model, forecaster.history, forecaster.cycle
     times = history.latest_times(AGES // 2)
     deviation = (history.at(times) - cycle.at(times)).mean(axis=0) - forecaster.changes
     spread = model.split(cycle.deviations[:: 1 + len(cycle.deviations) // SPREAD_ROWS]).var(axis=0)
-    level = Move(model, model.split(deviation), np.maximum(spread, model.deviation**2 / len(times)))
+    return Move(model, model.split(deviation), np.maximum(spread, model.deviation**2 / len(times)))
+
+
+def slow_place(forecaster: Forecaster) -> tuple[Place, Floats]:
+    """Where the latest steps are out of their usual level or restless, and how far they move from one to the next."""
+    model, level = forecaster.model, off_course(forecaster)
     errors = np.sqrt(np.mean([step.errors**2 for step in forecaster.filter.steps], axis=0))
     unrest = Move(model, np.maximum(errors - 1, 0) * model.deviation, model.deviation**2 / (2 * AGES))
     place = place_of(forecaster, max(level, unrest, key=lambda move: move.strongest))

@@ -11,7 +11,7 @@ from gridsentry.alarms.alarm import CALM_STEPS, Alarm
 from gridsentry.alarms.attribution import Attribution, attribute
 from gridsentry.alarms.calibration import Calibration, FixedLevel, is_near
 from gridsentry.alarms.change import END_STEPS, RESTING_STEPS, UNDONE_SHARE, Change, StepChange
-from gridsentry.alarms.direction import place_of, slow_place
+from gridsentry.alarms.direction import off_course, place_of, slow_place
 from gridsentry.alarms.gauge import Gauge
 from gridsentry.alarms.phase import PhaseNamer
 from gridsentry.base.arrays import Floats
@@ -235,6 +235,8 @@ class Tracker(Alarm):
             if episode.age % AGES == AGES - 1 and (place := slow_place(self._forecaster)[0]).evidence > change.evidence:
                 change.aim(self._forecaster, place)
                 change.amount = change.mean = 1.0
+            if episode.age % (AGES // 4) == 0 and self._may_echo(change):
+                self._follow_course(change)
             outcome = CLEARED if self.calm and change.rested >= AGES * self._forecaster.is_scored else None
         self._describe(change, moved)
         crowded = len(self._changes) > MAX_CHANGES and change is self._changes[0]
@@ -242,6 +244,17 @@ class Tracker(Alarm):
             self._accept(change, crowded)
         elif outcome and episode.age:
             self._end(change, outcome)
+
+    def _may_echo(self, change: Change) -> bool:
+        """Only a cycle tells what the readings would have been without the change."""
+        return len(self._changes) == 1 and change.episode.age >= AGES and self._forecaster.cycle.period > 1
+
+    def _follow_course(self, change: Change) -> None:
+        forecaster = self._forecaster
+        evidence = off_course(forecaster).strongest / forecaster.level
+        if change.off_course and evidence < 1 / 2:
+            forecaster.forget(change.direction, change.weights, change.episode.age + 2 * AGES, AGES // 2)
+        change.off_course = evidence > (1 / 2 if change.off_course else 1)
 
     def _review(self, change: StepChange) -> None:
         forecaster, model, age = self._forecaster, self._forecaster.model, change.episode.age
@@ -279,6 +292,9 @@ class Tracker(Alarm):
             if outcome == CLEARED and 0 < change.back_steps <= min(forecaster.filter.ages, change.rested - 1):
                 # Its end was too small to be noticed as a move, and may yet add up to one.
                 forecaster.restart(change.back_steps - 1, change)
+            left_in = abs(change.left_in) > 2 * VARIATION * change.episode.age
+            if outcome == CLEARED and change.confirmed and left_in and self._may_echo(change):
+                forecaster.forget(change.direction, change.weights, change.episode.age + AGES, change.back_steps)
             if abs(change.jumped) > 1 / 2:
                 self._let_rest(change, forecaster.history.now + self._hold_steps)
             for other in self._step_changes() if outcome == NEW_NORMAL else ():

@@ -163,6 +163,21 @@ class Forecaster:
         self.make_normal(jump)
         self.accepted = self.restarted = self.history.now
 
+    def forget(self, direction: Floats, weights: Floats, steps: int, kept: int) -> None:
+        """Forecast as if the readings had kept to their cycle in the last `steps`, but for the last `kept` of those.
+
+        A change that was no plain step has gone into the means, and would echo for as long as their memory lasts.
+        Only its `direction` is put back, of which the `weights` measure the amount.
+        """
+        history, cycle = self.history, self.cycle
+        times = history.latest_times(history.capacity)
+        rows, changed = history.at(times), (history.now - steps < times) & (times <= history.now - kept)
+        rows[changed] -= np.outer((rows[changed] - cycle.at(times[changed])) @ weights, direction)
+        self._hand_out(self.filter.jump.total)
+        self._use(Filter(self.model, exponential_means(rows[:-1]) + self.offset))
+        self.filter.advance(self.values)
+        self.cycle, self.restarted, self._patience = cycle, history.now, 0
+
     def familiar_for(self, move: Move) -> Allowance:
         """What the jumps of the baseline may explain: nothing, of a move several times the largest of them."""
         noise, directions = self.model.noise, self.familiar.directions

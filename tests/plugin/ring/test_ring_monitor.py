@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.field import families
 from gridsentry import InputError, Result, RingMonitor, Sentry
 from gridsentry.monitors import ring
 from gridsentry.plots import ring as plots
@@ -338,3 +339,9 @@ def test_plots_work_from_a_saved_result(tmp_path):
         plots.plot_ring(result, step=5)
     with pytest.raises(NothingToPlot):
         plots.plot_factors(watch(noise(steps=BASELINE)))
+
+
+@pytest.mark.parametrize("draw", [1, 8])
+def test_the_alarm_goes_off_when_a_missing_peak_is_back(draw):
+    stream = families.draws(families.daily_peak_missing, 1, draw + 1)[draw]
+    assert families.mistake(stream, stream.watch(RingMonitor())) is None
