@@ -30,7 +30,7 @@ class Feed:
         self._status_names = statuses
         self._hides_operations = len(statuses) > len(context.statuses)
         self._gaps = None if getattr(monitor, "reads_gaps", False) else GapFiller(revive=False)
-        self._jumped = getattr(monitor, "jumped", None)
+        self._jumped, self._skipped = (getattr(monitor, hook, None) for hook in ("jumped", "skip_steps"))
         self.forecaster: Forecaster | None = None
         self._own = self._cleans = False
         self._parts: tuple[Floats | None, Floats | None] = None, None
@@ -64,6 +64,8 @@ class Feed:
         self._cleans = True
 
     def next(self, sample: Sample) -> Floats:
+        if sample.skipped and self._skipped:
+            self._skipped(sample.skipped)
         if forecaster := self.forecaster:
             if sample.skipped:
                 forecaster.skip(sample.skipped)

@@ -32,6 +32,7 @@ class Monitor(Protocol):
     - `held_out_scores()`: after `fit`, scores of baseline steps that were not fitted on, in order. Without
       it, a copy is fitted on the head of the baseline and scores the tail.
     - `baseline_series()`: after `fit`, `series()` for the baseline, as arrays with a row per step.
+    - `skip_steps(count)`: before `score`, when that many steps are missing from the numbers or the clock.
     - `explain(episode)`: a `Finding`, or None to keep the last one. Asked at each step of an open episode.
     - `jumped(jump, steps)`: the meters have jumped for a known reason, and the last `steps` scored steps already
       hold that. Take it out of the forecast. Without this hook, `Sentry` takes changes out of the readings.
@@ -143,6 +144,9 @@ class Episode:
     # the channels that it moved, most suspect first.
     lead_steps: int = 0
     suspects: tuple[int, ...] = ()
+    # A monitor that ends its own episodes may say here how many steps before the latest the change was over. It may
+    # do so later too, for one that had become the new normal.
+    over_steps: int | None = None
 
     def close(self, step: int, stop: int, outcome: str) -> None:
         """The alarm goes off at `step`, for a change that ended at `stop`."""

@@ -11,6 +11,8 @@ from gridsentry.protocol import CLEARED, NEW_NORMAL, Episode
 ESCALATION, ESCALATION_STEPS = 3.0, 2
 # An episode's first steps are its own rise, not a second event.
 RISE_STEPS = 5
+# How far a `stop` can be backdated, and how many of the latest new normals can still turn out to end.
+BACKDATED_STEPS, SETTLED_EPISODES = 64, 16
 
 
 class AnnouncedAlarm(Alarm):
@@ -18,9 +20,15 @@ class AnnouncedAlarm(Alarm):
         super().__init__(*arguments)
         self._absorb, self._ended = (getattr(self.monitor, hook, None) for hook in ("absorb", "ended"))
         self._peaks: deque[float] = deque(maxlen=ESCALATION_STEPS)
+        self._steps: deque[int] = deque(maxlen=BACKDATED_STEPS)
+        self._settled: deque[Episode] = deque(maxlen=SETTLED_EPISODES)
 
     def judge(self, step: int, score: float, threshold: float) -> Sequence[Episode]:
         self._count(score, threshold)
+        self._steps.append(step)
+        for episode in self._settled:
+            if episode.over_steps is not None and episode.outcome == NEW_NORMAL:
+                episode.stop, episode.outcome = self._stop_of(episode), CLEARED
         if not self.open and not score > threshold:
             self.rule.add(score)
             return ()
@@ -58,6 +66,11 @@ class AnnouncedAlarm(Alarm):
         return [self._open(step, score, threshold)]
 
     def _end(self, episode: Episode, step: int, outcome: str = CLEARED) -> None:
-        self._close(episode, step, step, outcome)
+        self._close(episode, step, self._stop_of(episode), outcome)
+        if outcome == NEW_NORMAL:
+            self._settled.append(episode)
         if not episode.absorbed:
             self.rule.add_from_episode(episode.peak_score)
+
+    def _stop_of(self, episode: Episode) -> int:
+        return self._steps[-min(1 + (episode.over_steps or 0), len(self._steps))]

@@ -1,19 +1,24 @@
-"""From a fitted change to a finding: a diagnosis, the elements that it may be at, and a fault's position."""
+"""From a hypothesis to findings: a diagnosis, the elements that it may be at, its size, and how likely it is."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
+from scipy.special import expit
 
-from gridsentry.channels import GROUP_SEPARATOR
-from gridsentry.diagnosis.changes import BRANCH_KINDS, Change, Kind
-from gridsentry.diagnosis.grid_filter import GridFilter
-from gridsentry.diagnosis.records import Step
-from gridsentry.diagnosis.stories import Stories
-from gridsentry.diagnosis.units import tripped_units
+from gridsentry.base.arrays import Floats
+from gridsentry.channels import GROUP_SEPARATOR, TOGETHER_SEPARATOR, unit_of
+from gridsentry.diagnosis.changes import BRANCH_KINDS, Change, Kind, fault_position
+from gridsentry.diagnosis.contrast import Contrast
+from gridsentry.diagnosis.layout import Layout
+from gridsentry.diagnosis.least_squares import Fit
+from gridsentry.diagnosis.search import Search
+from gridsentry.diagnosis.units import trip_gains
 from gridsentry.grid.equations import Place
 from gridsentry.protocol import Finding
 
-UNKNOWN = "unknown"
+UNKNOWN, GENERATOR_TRIP = "unknown", "generator_trip"
 DIAGNOSES = {
     Kind.INJECTION: "load_change",
     Kind.ATTACK: "stealth_attack",
@@ -22,91 +27,142 @@ DIAGNOSES = {
     Kind.TRIP: "line_trip",
     Kind.HEAT: "line_overheating",
 }
-# Two changes whose patterns differ by less than this χ² are mistaken for each other over 2% of the time.
-APART = 16.0
-# A change of another kind joins the group only if it mimics this share of the pattern.
-ALIKE = 0.95
-# A rival story within this χ² of the best cannot be ruled out.
-CLOSE = 6.0
+# Variances are themselves estimates, and errors are not quite normal. So differences of χ² count for this much less.
+TEMPERING = 1.5
+# An element is in the group if it is this likely beside the first. A finding is right if one of so many is.
+LEAST_ODDS, FIRST_NAMES = 0.005, 3
+# The chance that a change which none of the hypotheses describes is taken for one that does; for each of several.
+UNFORESEEN = 0.01, 0.15
+
+# The changes that one finding names.
+Cause = tuple[Change, ...]
 
 
-def finding(stories: Stories, change: Change, rivals: Iterable[tuple[Kind, int]] = ()) -> Finding:
-    """Describe one of the best story's changes. `rivals` are others that its case may be."""
-    grid, story = stories.grid, stories.best
-    if change.kind == Kind.UNEXPLAINED:
-        return _unexplained(grid, change)
-    own = (change.kind, change.number)
-    members = list(dict.fromkeys([own, *rivals, *_look_alikes(grid, story.steps[-1], change)]))
-    elements = [name for member in members for name in _names(grid, *member)]
-    diagnosis = DIAGNOSES.get(change.kind, UNKNOWN)
-    if change.kind in (Kind.INJECTION, Kind.UNIT):
-        units = tripped_units(grid, story.belief, change) if not change.moving and len(members) < 3 else []
-        if units:
-            diagnosis, elements = "generator_trip", units
-        elif grid.network.slack[change.number]:
-            diagnosis = UNKNOWN
-    elif change.kind == Kind.TRIP and not elements[0].startswith("line."):
-        diagnosis = UNKNOWN
-    position = sigma = None
-    if change.kind == Kind.FAULT and change.covariance is not None:
-        position, sigma = float(np.clip(change.values[1], 0, 1)), float(np.sqrt(change.covariance[1, 1]))
-    element = GROUP_SEPARATOR.join(dict.fromkeys(elements)) or None
-    return Finding(element, diagnosis, position, sigma, _channels(grid, *own))
+def causes_of(changes: Sequence[Change]) -> list[Cause]:
+    """Each change is a cause of its own, but for the buses of one attack."""
+    attack = tuple(change for change in changes if change.kind == Kind.ATTACK)
+    return [(change,) for change in changes if change.kind != Kind.ATTACK] + [attack] * bool(attack)
 
 
-def close_rivals(stories: Stories, change: Change) -> list[tuple[Kind, int]]:
-    """The changes of the same case and kind in stories that are nearly as good as the best."""
-    return [
-        (rival.kind, rival.number)
-        for story in stories.contenders[1:]
-        for rival in story.belief.changes
-        if story.cost < stories.best.cost + CLOSE and (rival.case, rival.kind) == (change.case, change.kind)
-    ]
-
-
-def _look_alikes(grid: GridFilter, step: Step, change: Change) -> list[tuple[Kind, int]]:
-    """The changes whose signatures could pass for this one's effect, the most alike first."""
-    changes = step.before.changes
-    index = next((index for index, other in enumerate(changes) if other.case == change.case), None)
-    if index is None or change.kind not in DIAGNOSES or change.kind == Kind.TRIP:
-        return []
-    first = sum(len(other.values) for other in changes[:index])
-    sizes = change.values[: 1 if change.kind == Kind.FAULT else None]
-    effect = step.fit.columns[:, first : first + len(sizes)] @ sizes
-    signatures = grid.signatures
-    energy = signatures.gain.weights @ (effect * signatures.unexplained(effect))
-    if not energy > 0:
-        return []
-    mimicked = signatures.explained(signatures.evidence(effect)) / energy
-    near = (1 - mimicked < APART / max(change.peak, 1)) & (
-        (signatures.kinds == change.kind) & (mimicked > 0.5) | (mimicked > ALIKE) & (signatures.kinds != Kind.ATTACK)
+def finding(search: Search, cause: Cause) -> Finding:
+    layout, fit, change = search.layout, search.fit, cause[0]
+    diagnosis, chances = _diagnosis(layout, change), _chances(search, cause)
+    members = [each for each, chance in chances.items() if each and chance > LEAST_ODDS * max(chances.values())]
+    names = list(dict.fromkeys(name for member in (change, *members) for name in _names(layout, member)))
+    right = sum(
+        chances[member]
+        for member in members
+        if _diagnosis(layout, member) == diagnosis and not set(_names(layout, member)).isdisjoint(names[:FIRST_NAMES])
     )
-    found = np.flatnonzero(near)
-    found = found[np.lexsort((-mimicked[found], signatures.kinds[found] != change.kind))]
-    return [(Kind(signatures.kinds[each]), int(signatures.numbers[each])) for each in found]
+    if gains := trip_gains(fit, change):
+        share = expit(max(gains.values()) / 2 / TEMPERING)
+        if share > 0.5:
+            diagnosis = GENERATOR_TRIP
+            names = [unit for unit in sorted(gains, key=gains.__getitem__, reverse=True) if gains[unit] > 0]
+            right = sum(
+                chances[member]
+                for member in members
+                if member.number == change.number and member.rows[:1] == change.rows[:1]
+            )
+        right *= max(share, 1 - share)
+    element = GROUP_SEPARATOR.join(names)
+    if len(cause) > 1:
+        element = TOGETHER_SEPARATOR.join(name for member in cause for name in _names(layout, member)[:1])
+    company = len({each.kind == Kind.TRIP or each for each, *_ in causes_of(search.abnormal)})
+    right *= (1 - UNFORESEEN[0]) * (1 - UNFORESEEN[1]) ** (company - 1)
+    channels = tuple(name for member in cause for name in _channels(layout, member))
+    position, sigma = position_of(fit, change) if change.kind == Kind.FAULT else (None, None)
+    size, unit = size_of(layout, cause, np.concatenate([fit.sizes[member] for member in cause]))
+    probability = None if diagnosis == UNKNOWN else float(right)
+    return Finding(element or None, diagnosis, position, sigma, channels, size, unit, probability=probability)
 
 
-def _names(grid: GridFilter, kind: Kind, number: int) -> list[str]:
-    if kind == Kind.METER:
-        return list(grid.meters.sources[number])
-    if kind in BRANCH_KINDS:
-        return [grid.network.model.branches.elements[number]]
-    return grid.network.buses_at[number]
+def sharpened(found: Finding, search: Search, cause: Cause, lasting: Callable[[], Contrast]) -> Finding:
+    """A fault's position from the `lasting` contrast with the baseline, where that is finer than the search's."""
+    if found.position_sigma is None:
+        return found
+    fit = search.exact({change: search.fit.sizes.get(change, np.zeros(0)) for change in search.best}, lasting())
+    position, sigma = position_of(fit, cause[0])
+    is_finer = sigma < found.position_sigma and abs(position - (found.position or 0)) < 3 * found.position_sigma
+    return replace(found, position=position, position_sigma=sigma) if is_finer else found
 
 
-def _channels(grid: GridFilter, kind: Kind, number: int) -> tuple[str, ...]:
+def unexplained(search: Search) -> Finding:
+    """Blame the meters that moved most, and the places of the best attempt at an explanation."""
+    layout, contrast = search.layout, search.contrast
+    moves = (
+        np.abs(contrast.readings[: layout.count] - contrast.reference.readings)
+        / layout.estimator.sigmas[: layout.count]
+    )
+    channels = tuple(
+        name for row in np.argsort(-np.nan_to_num(moves))[:FIRST_NAMES] for name in layout.meters.sources[row]
+    )
+    return Finding(None, UNKNOWN, channels=channels)
+
+
+def position_of(fit: Fit, fault: Change) -> tuple[float, float]:
+    """Its share of the line's length, and the standard deviation of that."""
+    part = fit.grid.parts[fault]
+    near, far = sizes = fit.parameters[part]
+    slopes = np.array([-far, near]) / (near + far) ** 2
+    return fault_position(sizes), float(np.sqrt(abs(slopes @ fit.covariance[part, part] @ slopes)))
+
+
+def size_of(layout: Layout, cause: Cause, sizes: Floats) -> tuple[float | None, str | None]:
+    """In the unit and with the sign in which the event of its kind is given. A trip has none."""
+    change, values, base_mva = cause[0], sizes.tolist(), layout.network.model.base_mva
+    if change.kind == Kind.FAULT:
+        return sum(values) * base_mva, "MW"
+    if change.kind == Kind.HEAT:
+        return 1 + values[0], "times the resistance"
+    if change.kind == Kind.METER:
+        per_unit = float(layout.meters.matrix.data[layout.meters.matrix.indptr[change.number]])
+        return values[0] / per_unit, unit_of(layout.meters.sources[change.number][0]) or None
+    if change.kind == Kind.ATTACK:
+        angle, magnitude = (max(each, key=abs) for each in (values[::2], values[1::2]))
+        return (float(np.degrees(angle)), "degree") if abs(angle) >= abs(magnitude) else (magnitude, "pu")
+    if change.kind == Kind.VOLTAGE and (layout.network.slack[change.number] or abs(values[0]) < abs(values[1])):
+        return values[1], "pu"
+    if change.kind in (Kind.INJECTION, Kind.VOLTAGE):
+        # More load and less generation are positive.
+        is_reactive = change.kind == Kind.INJECTION and abs(values[-1]) > 2 * abs(values[0])
+        return (-values[1] * base_mva, "Mvar") if is_reactive else (-values[0] * base_mva, "MW")
+    return None, None
+
+
+def _chances(search: Search, cause: Cause) -> dict[Change | None, float]:
+    """The posterior of each change that could stand in the cause's place, the likeliest first; None for no change."""
+    chances: dict[Change | None, float] = defaultdict(float)
+    for hypothesis, cost in search.costs.items():
+        others = [change for change in sorted(hypothesis - search.best) if change.kind != Kind.TRADE]
+        own = cause[0] if not hypothesis.isdisjoint(cause) else next(iter(others), None)
+        chances[own] += np.exp((search.costs[search.best] - cost) / 2 / TEMPERING)
+    total = sum(chances.values())
+    return {each: chances[each] / total for each in sorted(chances, key=chances.__getitem__, reverse=True)}
+
+
+def _diagnosis(layout: Layout, change: Change) -> str:
+    if change.kind == Kind.TRIP and not layout.network.model.is_line[change.number]:
+        return UNKNOWN
+    return DIAGNOSES.get(change.kind, UNKNOWN)
+
+
+def _names(layout: Layout, change: Change) -> list[str]:
+    if change.kind == Kind.METER:
+        return list(layout.meters.sources[change.number])
+    if change.kind in BRANCH_KINDS:
+        return [layout.network.model.branches.elements[change.number]]
+    return layout.network.buses_at[change.number]
+
+
+def _channels(layout: Layout, change: Change) -> tuple[str, ...]:
     """The meters on the element itself."""
-    meters = slice(grid.meter_count)
-    at_end, numbers = grid.equations.places[meters] == Place.END, grid.equations.numbers[meters]
-    if kind == Kind.METER:
-        return grid.meters.sources[number]
-    rows = at_end & (numbers // 2 == number) if kind in BRANCH_KINDS else ~at_end & (numbers == number)
-    return tuple(name for row in np.flatnonzero(rows) for name in grid.meters.sources[row])
-
-
-def _unexplained(grid: GridFilter, change: Change) -> Finding:
-    """Blame the strongest signature, and the meters that had to be left out."""
-    strongest = Kind(grid.signatures.kinds[change.number]), int(grid.signatures.numbers[change.number])
-    channels = tuple(name for row in change.rows if row < grid.meter_count for name in grid.meters.sources[row])
-    element = GROUP_SEPARATOR.join(_names(grid, *strongest)) or None
-    return Finding(element, UNKNOWN, channels=channels or _channels(grid, *strongest))
+    if change.kind == Kind.METER:
+        return layout.meters.sources[change.number]
+    at_end, numbers = layout.equations.places[: layout.count] == Place.END, layout.equations.numbers[: layout.count]
+    rows = (
+        at_end & (numbers // 2 == change.number)
+        if change.kind in BRANCH_KINDS
+        else ~at_end & (numbers == change.number)
+    )
+    return tuple(name for row in np.flatnonzero(rows) for name in layout.meters.sources[row])

@@ -3,155 +3,95 @@
 import numpy as np
 from scipy import sparse
 
-from gridsentry.base.arrays import Complexes, Floats, Integers
-from gridsentry.diagnosis.changes import Kind
-from gridsentry.diagnosis.forecast import Forecast
-from gridsentry.diagnosis.records import Border
-from gridsentry.diagnosis.tracker import factor_columns
-from gridsentry.grid.equations import Equations, end_powers
-from gridsentry.grid.gain import Gain
+from gridsentry.base.arrays import Flags, Floats, Integers
+from gridsentry.base.seeds import random_stream
+from gridsentry.diagnosis.changed_grid import ChangedGrid
+from gridsentry.diagnosis.least_squares import INVISIBLE, Covariance, Projection
+from gridsentry.grid.equations import end_powers
 
-# A pattern of which the state can mimic all but this share of the energy is invisible: the rest is round-off.
-INVISIBLE = 1e-9
+# The evidence's variances are measured on this many draws of noise, for the meters and again for the set points.
+# With fewer rows than that they are exact.
+PROBES = 64
 
 
 class Signatures:
-    """All patterns at one operating point. The first `paired` have two components, and the others one.
+    """The patterns at one operating point, as the rows of a matrix, in blocks:
 
-    For a pattern s and the residual r, the evidence is sᵀ W r, with variance sᵀ (W - W H G⁻¹ Hᵀ W) s.
+    an offset of each row; an attack on each angle and each magnitude; more active power into each branch end, and
+    then more reactive power; and for each branch, its flows gone, and its resistance raised.
     """
 
-    def __init__(self, equations: Equations, state: Floats, weights: Floats, forecast: Forecast) -> None:
-        network = equations.network
-        self.meter_count = meters = len(weights) - 2 * network.size
-        nodes, lines = np.arange(network.size), np.flatnonzero(network.model.is_line)
-        numbers = [nodes, nodes, lines, np.arange(meters), np.arange(len(network.ends)), lines]
-        self.numbers = np.concatenate(numbers)
-        self.kinds = np.repeat(np.arange(len(numbers)), list(map(len, numbers)))
-        # The two nodes that each lies between; twice the same for one that is at a node.
-        twice = [np.column_stack([own, own]) for own in (nodes, nodes, equations.nodes[:meters])]
-        self.nodes = np.vstack([*twice[:2], network.ends[lines], twice[2], network.ends, network.ends[lines]])
-        self.count, self.paired = len(self.numbers), 2 * len(nodes) + len(lines)
-        self.gain = Gain(equations.jacobian(state), weights)
-        self.admittances = equations.admittances
+    def __init__(self, grid: ChangedGrid, state: Floats, parameters: Floats) -> None:
+        equations = grid.equations(parameters)
+        network, rows = equations.network, len(equations.rows)
+        self.jacobian = grid.jacobian(state, parameters)
         self.flows = end_powers(network, equations.admittances, state)
-        patterns = _patterns(equations, state, self.gain.jacobian, lines, self.flows)
-        self._weighted = sparse.csr_array(patterns.multiply(weights))
-        self._factors = Border.of(self.gain, factor_columns(forecast, meters)).left
-        self._factor_covariance = np.linalg.inv(
-            (self._factors.T * weights) @ self._factors + forecast.factor_information
+        branches = np.arange(len(self.flows))
+        is_set_point = sparse.diags_array(1.0 * (np.arange(rows) >= grid.meters))
+        squares = state[network.size + network.ends] ** 2 * grid.closed[:, None]
+        by_end = [equations.flow_response(state, branches, squares * end).T for end in (*np.eye(2), *(-1j * np.eye(2)))]
+        blocks = [
+            sparse.eye_array(rows),
+            # Meters that show another state are, up to a change of state, set points that show the opposite.
+            -(self.jacobian.T @ is_set_point),
+            *by_end,
+            equations.flow_response(state, branches, -self.flows).T,
+            equations.line_responses(state, branches)[0].T,
+        ]
+        self.patterns = sparse.vstack([sparse.csr_array(block) for block in blocks], format="csr")
+        _, self.attacks, *ends, self.trips, self.heat = np.cumsum([0, *(block.shape[0] for block in blocks[:-1])])
+        self.ends = np.array(ends)
+
+
+class Tests:
+    """For a pattern s, the evidence is sᵀ W r over its standard deviation: normal while nothing has changed.
+
+    Without `patterns`, there is a test for each row.
+    """
+
+    def __init__(
+        self, jacobian: sparse.csr_array, covariance: Covariance, meters: int, patterns: sparse.csr_array | None = None
+    ) -> None:
+        weights = 1 / covariance.variances
+        self.projection, self._patterns = Projection(jacobian, weights, covariance), patterns
+        rows, deviations = np.arange(len(weights)), np.sqrt(np.where(weights > 0, covariance.variances, 0))
+        common = covariance.factors * np.sqrt(covariance.factor_variances)
+        by_meters, by_set_points = (
+            np.einsum("ij,ij->i", evidence, evidence)
+            for evidence in (
+                self._along(self.projection.evidence(_probes(deviations, rows[:meters]))),
+                self._along(self.projection.evidence(np.hstack([_probes(deviations, rows[meters:]), common]))),
+            )
         )
-        # How much of each common factor's move the rows determine.
-        self.factor_shares = 1 - np.diag(self._factor_covariance * forecast.factor_information)
-        self._measure(patterns)
+        energy = weights if patterns is None else patterns.power(2) @ weights
+        total = by_meters + by_set_points
+        self.variances = np.where(total > INVISIBLE * energy, total, np.inf)
+        self._scales = self.variances**-0.5
+        # The share of each variance that the set points' own moves give.
+        self.load_shares = by_set_points / self.variances
+        self.redundancies = np.minimum(np.nan_to_num(self.variances[: len(weights)], posinf=0) * deviations**2, 1)
 
-    def _measure(self, patterns: sparse.csr_array) -> None:
-        """Find each component's variance, and each pair's covariance."""
-        partners = np.arange(self.count + self.paired)
-        partners[: self.paired] += self.count
-        own, shared = self.gain.inverse_products(self._weighted @ self.gain.jacobian, partners)
-        common = self._weighted @ self._factors
-        mimicked = common @ self._factor_covariance
-        energy = self._weighted.multiply(patterns).sum(axis=1)
-        overlap = self._weighted[: self.paired].multiply(patterns[self.count :]).sum(axis=1)
-        variances = energy - own - (mimicked * common).sum(axis=1)
-        self.variances = np.where(variances > INVISIBLE * energy, variances, np.inf)
-        covariances = overlap - (shared + (mimicked * common[partners]).sum(axis=1))[: self.paired]
-        nodes = np.flatnonzero(self.kinds == Kind.INJECTION)
-        both = self.variances[np.concatenate([nodes, self.count + nodes])]
-        self._set_point_variances = np.where(np.isinf(both), np.nan, both)
-        # The second component is taken after the first, so that the two are independent.
-        self._leaning = covariances / self.variances[: self.paired]
-        rest = variances[self.count :] - self._leaning * covariances
-        rest = np.where(rest > np.maximum(INVISIBLE * energy, 1e-6 * variances)[self.count :], rest, np.inf)
-        self._deviations = np.sqrt(np.concatenate([self.variances[: self.count], rest]))
+    def load_scores(self, evidence: Floats, loads: Flags) -> Floats:
+        """The largest evidence in these rows, as far as their own moves and not the meters' noise would give it."""
+        return np.abs(evidence[: len(loads)][loads].T * np.sqrt(self.load_shares[: len(loads)][loads])).max(
+            axis=-1, initial=0
+        )
 
-    def components(self, signature: int) -> list[int]:
-        return [signature, self.count + signature][: 1 + (signature < self.paired)]
+    def evidence_and_moves(self, residuals: Floats) -> tuple[Floats, Floats]:
+        """Each pattern's evidence, and the common factors' moves."""
+        weighted, moves = self.projection.split(residuals)
+        return (self._along(weighted).T * self._scales).T, moves
 
-    def unexplained(self, surprise: Floats) -> Floats:
-        """What neither the state nor the common factors explain."""
-        left = self.gain.unexplained(surprise)
-        return left - self._factors @ (self._factor_covariance @ ((self.gain.weights * left) @ self._factors))
-
-    def evidence(self, surprise: Floats) -> Floats:
-        """A value for every component, each standard normal while nothing has changed."""
-        evidence = self._weighted @ self.unexplained(surprise)
-        evidence[self.count :] -= self._leaning * evidence[: self.paired]
-        return evidence / self._deviations
-
-    def set_point_evidence(self, evidence: Floats) -> Floats:
-        """The same for each set point alone; NaN where nothing shows it."""
-        first, second = self._totals(evidence)
-        size = len(self._set_point_variances) // 2
-        return np.concatenate([first[:size], second[:size]]) / np.sqrt(self._set_point_variances)
-
-    def set_point_shares(self) -> Floats:
-        """How much of a move of each set point the meters show."""
-        return np.nan_to_num(self._set_point_variances / np.maximum(self.gain.weights[self.meter_count :], 1e-300))
-
-    def _totals(self, evidence: Floats) -> tuple[Floats, Floats]:
-        """Undo the standardising: sᵀ W r of first and of second components."""
-        totals = evidence * np.where(np.isinf(self._deviations), 0, self._deviations)
-        first = totals[..., : self.count]
-        return first, totals[..., self.count :] + self._leaning * first[..., : self.paired]
-
-    def combined(self, squares: Floats) -> Floats:
-        """Add each pair's components along the last axis."""
-        combined = squares[..., : self.count].copy()
-        combined[..., : self.paired] += squares[..., self.count :]
-        return combined
-
-    def sizes(self, evidence: Floats) -> Floats:
-        """The best size of each component: a row for first components, and one for second."""
-        steps = evidence / self._deviations
-        sizes = np.zeros((2, self.count))
-        sizes[0], sizes[1, : self.paired] = steps[: self.count], steps[self.count :]
-        sizes[0, : self.paired] -= self._leaning * steps[self.count :]
-        return sizes
-
-    def explained(self, evidence: Floats, steps: int = 1) -> Floats:
-        """The χ² that each change would remove from evidence summed over `steps`, at a size that it can have."""
-        gains, sizes = self.combined(evidence**2) / steps, self.sizes(evidence) / steps
-        first, second = self._totals(evidence)
-        gains[(self.kinds == Kind.HEAT) & (sizes[0] < 0)] = 0
-        trips = self.kinds == Kind.TRIP
-        gains[trips] = 2 * first[trips] - steps * self.variances[: self.count][trips]
-        # A fault that would lie off its line is taken to the better end.
-        off = np.flatnonzero((self.kinds == Kind.FAULT) & (sizes < 0).any(axis=0))
-        at_ends = np.maximum([first[off], second[off]], 0) ** 2 / self.variances[[off, self.count + off],]
-        gains[off] = at_ends.max(axis=0) / steps
-        return gains
-
-    def injection_gains(self, evidence: Floats, nodes: Integers, fed: Complexes) -> Floats:
-        """The χ² that goes if each of `nodes` in turn feeds in exactly that much more power."""
-        first, second = self._totals(evidence)
-        own, other = (np.nan_to_num(self.variances[rows], posinf=0) for rows in (nodes, self.count + nodes))
-        energy = own * fed.real * (fed.real + 2 * self._leaning[nodes] * fed.imag) + other * fed.imag**2
-        return 2 * (first[nodes] * fed.real + second[nodes] * fed.imag) - energy
+    def _along(self, weighted: Floats) -> Floats:
+        return weighted if self._patterns is None else self._patterns @ weighted
 
 
-def _patterns(
-    equations: Equations, state: Floats, jacobian: sparse.csr_array, lines: Integers, flows: Complexes
-) -> sparse.csr_array:
-    """A row for each component, in the order of `Kind`: all first components, then all second ones."""
-    network, admittances = equations.network, equations.admittances
-    size, meters = network.size, len(equations.rows) - 2 * network.size
-    units = sparse.eye_array(len(equations.rows), format="csr")
-    # Meters that show another state are, up to a change of state, set points that show the opposite.
-    attacks = -sparse.csr_array(jacobian.T @ sparse.diags_array(1.0 * (np.arange(units.shape[0]) >= meters)))
-    closed = admittances[lines, 0, 1] != 0
-    first = [
-        -units[meters : meters + size],
-        attacks[:size],
-        equations.flow_response(state, lines, np.outer(closed, [1, 0])).T,
-        units[:meters],
-        equations.flow_response(state, np.arange(len(flows)), -flows).T,
-        equations.line_responses(state, lines)[0].T,
-    ]
-    second = [
-        -units[meters + size :],
-        attacks[size:],
-        equations.flow_response(state, lines, np.outer(closed, [0, 1])).T,
-    ]
-    return sparse.vstack([sparse.csr_array(block) for block in first + second], format="csr")
+def _probes(deviations: Floats, rows: Integers) -> Floats:
+    """Columns whose outer products sum to these rows' covariance, exactly or on average."""
+    probes = np.zeros((len(deviations), min(len(rows), PROBES)))
+    if len(rows) <= PROBES:
+        probes[rows, range(len(rows))] = deviations[rows]
+    else:
+        signs = random_stream(0, "probes").integers(2, size=(len(rows), PROBES)) - 0.5
+        probes[rows] = signs * deviations[rows, None] * (2 / PROBES**0.5)
+    return probes

@@ -1,91 +1,81 @@
 """Which branches may have tripped. A trip is too large for a linear pattern, above all if it islands buses."""
 
-import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import breadth_first_order
+from collections.abc import Iterator
 
-from gridsentry.base.arrays import Flags, Floats, Integers
-from gridsentry.diagnosis.changes import Change, Kind
-from gridsentry.diagnosis.records import Belief, Frame
-from gridsentry.diagnosis.signatures import Signatures
-from gridsentry.grid.equations import Place, Quantity, end_powers
-from gridsentry.grid.network import Network
+import numpy as np
+
+from gridsentry.base.arrays import Floats
+from gridsentry.diagnosis.bridges import bridges_of
+from gridsentry.diagnosis.changed_grid import ChangedGrid
+from gridsentry.diagnosis.contrast import Contrast
+from gridsentry.grid.equations import Place, Quantity
 
 # A power meter shows no flow under the first number of deviations, and a flow over the second.
-NO_FLOW, FLOW = 4.0, 6.0
+NO_FLOW, FLOW = 3.0, 6.0
 LIVE_MAGNITUDE = 0.5
 SUSPECTS, MOST_SUSPECTS = 2, 20
-# The load beyond a bridge may have been misjudged by this share, if no meter showed it.
-LOST_LOAD_ERROR = 0.1
-# The χ² that a trip gains for explaining why a voltage went missing.
-SILENCE = 20.0
+# The χ² that it is worth to explain why a voltage went missing, and why a station's powers did as well.
+SILENCE, SILENT_STATION = 20.0, 12.0
 
 
-def suspects(
-    belief: Belief, frame: Frame, closed: Flags, signatures: Signatures, evidence: Floats, worth: float
-) -> list[Change]:
-    """Branches whose meters fell to zero, and bridges beyond which nothing shows life.
+class Signs:
+    """What the meters themselves say of each branch: whether it carries power, and whether it has ceased to."""
 
-    A bridge with no meter beyond it must explain `worth` of χ² as a loss of load at its near end.
-    """
-    equations, network = frame.equations, frame.equations.network
-    meters = slice(len(frame.readings))
-    quantities, nodes = equations.quantities[meters], equations.nodes[meters]
-    precision = np.sqrt(frame.weights[meters])
-    is_power, is_magnitude = quantities > Quantity.MAGNITUDE, quantities == Quantity.MAGNITUDE
-    now, expected = (np.abs(each) * precision for each in (frame.readings, equations.values(belief.state)[meters]))
-    fallen = is_power & (now < NO_FLOW) & (expected > FLOW)
-    lit = (is_power & (now > FLOW)) | (is_magnitude & (precision > 0) & (frame.readings > LIVE_MAGNITUDE))
-    dark = fallen | (is_magnitude & ~lit & (signatures.gain.weights[meters] > 0))
-    at_ends = equations.places[meters] == Place.END
-
-    def by_branch(amounts: np.ndarray) -> np.ndarray:
-        return np.bincount(equations.numbers[meters][at_ends] // 2, amounts[at_ends], len(closed))
-
-    bridges, sides, beyond = _bridges(
-        network, closed, np.array([np.bincount(nodes, f, network.size) for f in (lit, dark, dark & is_magnitude)])
-    )
-    lost = by_branch(fallen * expected) * closed * (by_branch(lit) == 0)
-    lost[bridges] = 0
-    flows = end_powers(network, equations.admittances, belief.state)[bridges, sides]
-    gains = signatures.injection_gains(evidence, network.ends[bridges, sides], flows)
-    darkness = beyond[1] + by_branch(fallen)[bridges]
-    possible = np.flatnonzero((beyond[0] == 0) & ((darkness > 0) | (gains > worth)))
-    ranked = possible[np.lexsort((-gains[possible], -darkness[possible]))]
-    trips = [Change(Kind.TRIP, int(branch), np.zeros(0)) for branch in np.argsort(-lost)[:SUSPECTS] if lost[branch]]
-    # Where meters are few, several bridges may be alike in all that they show.
-    alike = np.sum(
-        (darkness[ranked] == darkness[ranked[:1]]) & ((darkness[ranked] > 0) | (gains[ranked] > gains[ranked[:1]] / 2))
-    )
-    for index in ranked[: np.clip(alike, SUSPECTS, MOST_SUSPECTS)]:
-        node = network.ends[bridges[index], sides[index]]
-        rows = tuple(
-            row for row in meters.stop + node + np.array([0, network.size]) if equations.places[row] == Place.DEVICES
+    def __init__(self, contrast: Contrast, grid: ChangedGrid, noise: Floats, lost_share: float) -> None:
+        self._grid, equations, meters = grid, contrast.equations, slice(grid.meters)
+        quantities, self._nodes = equations.quantities[meters], equations.nodes[meters]
+        readings, is_power = contrast.readings[meters], quantities > Quantity.MAGNITUDE
+        now, before = np.abs(readings) / noise, np.abs(contrast.reference.readings) / noise
+        fallen = is_power & (now < NO_FLOW) & (before > FLOW)
+        falls = np.nan_to_num(is_power * (before**2 - now**2))
+        self._is_magnitude = quantities == Quantity.MAGNITUDE
+        self._lit = (is_power & (now > FLOW)) | (self._is_magnitude & (readings > LIVE_MAGNITUDE))
+        self._silent = np.isnan(readings) & (contrast.reference.heard | (contrast.steps > 1)) & (before > 0)
+        self.is_dead = self._is_magnitude & (readings < LIVE_MAGNITUDE)
+        self._dark = fallen | self.is_dead | (self._is_magnitude & self._silent)
+        at_ends = equations.places[meters] == Place.END
+        self.carrying, self._fallen = (
+            np.bincount(equations.numbers[meters][at_ends] // 2, amounts[at_ends], len(grid.closed))
+            for amounts in (self._lit, falls)
         )
-        spans = (LOST_LOAD_ERROR * abs(flows[index]) + 1e-9,) * len(rows)
-        support = SILENCE * beyond[2, index]
-        trips.append(Change(Kind.TRIP, int(bridges[index]), np.zeros(len(rows)), rows, support=support, spans=spans))
-    return trips
+        # Where readings are often lost, one more says little.
+        self._silence = min(-2 * contrast.steps * np.log(lost_share + 1e-9), SILENCE)
 
+    def support(self, grid: ChangedGrid) -> float:
+        """The χ² that a grid gains by explaining missing voltages."""
+        silent = self._silent & self._grid.supplied[self._nodes] & ~grid.supplied[self._nodes]
+        voltages = np.count_nonzero(silent & self._is_magnitude) * self._silence
+        return min(voltages, SILENT_STATION) if (silent & ~self._is_magnitude).any() else voltages
 
-def _bridges(network: Network, closed: Flags, counts: np.ndarray) -> tuple[Integers, Integers, Floats]:
-    """The branches that alone supply a part, each one's supplied side, and `counts` summed over that part."""
-    root = network.size
-    slacks = np.flatnonzero(network.slack)
-    branches = np.flatnonzero(closed)
-    edges = np.vstack([network.ends[branches], np.column_stack([np.full(len(slacks), root), slacks])])
-    graph = sparse.csr_array((np.ones(len(edges)), tuple(edges.T)), shape=(root + 1, root + 1))
-    order, parents = breadth_first_order(graph, root, directed=False)
-    # Each edge adds its mark at one end and takes it at the other. Summed over the nodes beyond a bridge,
-    # all marks cancel but the bridge's own. Square roots of distinct numbers do not cancel by chance.
-    marks = np.sqrt(np.arange(len(edges)) + np.pi)
-    balance = np.bincount(edges[:, 0], marks, root + 1) - np.bincount(edges[:, 1], marks, root + 1)
-    sums = np.column_stack([balance, np.pad(counts.T, ((0, 1), (0, 0)))])
-    for node in order[:0:-1]:
-        sums[parents[node]] += sums[node]
-    first, second = edges[: len(branches)].T
-    sides = (parents[first] == second).astype(int)
-    far = np.where(sides, first, second)
-    in_tree = (parents[first] == second) | (parents[second] == first)
-    alone = in_tree & (np.abs(np.abs(sums[far, 0]) - marks[: len(branches)]) < 1e-9)
-    return branches[alone], sides[alone], sums[far[alone], 1:].T
+    def lost(self, grid: ChangedGrid) -> Floats:
+        """For each closed branch that shows no flow, the χ² by which its own meters prefer none, if that is much."""
+        return self._fallen * (self._fallen > FLOW**2) * grid.closed * (self.carrying == 0)
+
+    def suspects(self, flows: np.ndarray, evidence: Floats, variances: Floats, worth: float) -> Iterator[set[int]]:
+        """Branches whose meters fell to zero, together and alone; and bridges beyond which nothing shows life.
+
+        A bridge with no meter beyond it must explain `worth` of χ² as a loss of load at its near end, by each node's
+        `evidence` for more injection and the `variances` of that.
+        """
+        grid, network = self._grid, self._grid.healthy.network
+        counts = np.array([np.bincount(self._nodes, flags, network.size) for flags in (self._lit, self._dark)])
+        bridges, sides, (lit, dark) = bridges_of(network, grid.closed, counts)
+        lost = self.lost(grid)
+        fallen = [int(branch) for branch in np.argsort(-lost)[:MOST_SUSPECTS] if lost[branch]]
+        closed = grid.closed.copy()
+        closed[fallen] = False
+        supplied = network.supplied_through(closed) if fallen else grid.supplied
+        # What lies beyond a tripped branch has only lost its supply.
+        if tripped := {branch for branch in fallen if supplied[network.ends[branch]].any()}:
+            yield tripped
+        if len(tripped) > 1:
+            yield from ({branch} for branch in fallen[:SUSPECTS] if branch not in bridges)
+        near, fed = network.ends[bridges, sides], flows[bridges, sides].real
+        gains, dark = 2 * evidence[near] * fed - variances[near] * fed**2, dark + (lost[bridges] > 0)
+        possible = np.flatnonzero((lit == 0) & (self.carrying[bridges] == 0) & ((dark > 0) | (gains > worth)))
+        ranked = possible[np.lexsort((-gains[possible], -dark[possible]))]
+        # Where meters are few, several bridges may be alike in all that they show.
+        alike = np.sum(
+            (dark[ranked] == dark[ranked[:1]]) & ((dark[ranked] > 0) | (gains[ranked] > gains[ranked[:1]] / 2))
+        )
+        yield from ({int(bridges[index])} for index in ranked[: np.clip(alike, SUSPECTS, MOST_SUSPECTS)])

@@ -3,68 +3,73 @@
 import numpy as np
 
 from gridsentry.diagnosis.changes import Change, Kind
-from gridsentry.diagnosis.grid_filter import GridFilter
-from gridsentry.diagnosis.records import Belief
+from gridsentry.diagnosis.least_squares import Fit
+from gridsentry.diagnosis.priors import RARITY
 from gridsentry.grid.equations import end_powers
 from gridsentry.grid.network import Network
 
-# A node's load over its nominal value is within this share of what the nodes with only load show.
-LOAD_MARGIN = 0.15
-# The same ratio's range where fewer nodes than this show it.
-ANY_LOAD, LEAST_WITNESSES = (0.0, 1.3), 3
+# A load over its nominal value differs from the others' by at least this share. With few others, it is unknown.
+LOAD_MARGIN, ANY_LOAD, LEAST_WITNESSES = 0.08, (0.8, 0.4), 3
 # Units on one node share its output as their nominal values do, within this share.
 SHARING_MARGIN = 0.1
-DEVIATIONS = 4.0
+# A unit's output is within this share of its nominal value.
+OUTPUT_MARGIN = 0.5
 
 
-def tripped_units(grid: GridFilter, belief: Belief, change: Change) -> list[str]:
-    """The generators at the change's node whose loss would look like it."""
-    network, node = grid.network, change.number
+def trip_gains(fit: Fit, change: Change) -> dict[str, float]:
+    """For each unit at the change's node, the χ² by which its trip is likelier than a change of any size."""
+    if change.kind not in (Kind.INJECTION, Kind.VOLTAGE):
+        return {}
+    network, node, grid = fit.grid.healthy.network, change.number, fit.grid
     units = [device for device in network.devices_at[node] if device.role == "generator"]
-    if not units or change.covariance is None or network.slack[node]:
-        return []
-    levels = _load_levels(network, belief)
-    load = -sum(device.power for device in network.devices_at[node] if device.role == "load")
-    lost, slack = -change.values[0], DEVIATIONS * np.sqrt(change.covariance[0, 0])
-    generation = np.sort(belief.set_points[node] + levels * load.real)
-    total = sum(unit.power.real for unit in units)
-    holders = [unit for unit in units if np.isfinite(unit.vm_pu)]
-    found = []
+    if not units or network.slack[node]:
+        return {}
+    fed = _injections(network, end_powers(network, grid.equations(fit.parameters).admittances, fit.state), fit)
+    level, spread = _load_level(network, fed)
+    load = level * sum(device.power for device in network.devices_at[node] if device.role == "load")
+    part = grid.parts[change]
+    sizes, variances = fit.parameters[part], fit.covariance.diagonal()[part]
+    lost, noise = -sizes[0], 2 * variances[0]
+    output, doubt = lost + (fed[node] - load).real, (spread * load.real / level) ** 2
+    total, holders = sum(unit.power.real for unit in units), [unit for unit in units if np.isfinite(unit.vm_pu)]
+    gains = {}
     for unit in units:
-        output = generation * (unit.power.real / total if total else 1.0)
-        margin = slack + SHARING_MARGIN * abs(lost) * (len(units) > 1)
-        if not output.min() - margin <= lost <= output.max() + margin:
-            continue
-        was_running = output.min() > lost / 2 and lost > slack
+        share = unit.power.real / total if total else 1 / len(units)
+        expected, variance = share * output, share**2 * doubt + (SHARING_MARGIN * lost) ** 2 * (share != 1)
+        if (nominal := (OUTPUT_MARGIN * unit.power.real) ** 2) < variance:
+            expected, variance = unit.power.real, nominal
+        # A unit that was not running cannot lose any output.
+        gain = _prediction_gain(lost, expected, variance + noise, noise) - min(lost, 0) ** 2 / noise
         if holders == [unit]:
-            # Of its three signs, two must show: the output gone, the voltage let go, and only the load's Q left.
-            signs = was_running, change.kind == Kind.UNIT, _reactive_is_load(grid, belief, node, levels * load.imag)
-            if sum(signs) >= 2:
-                found.append(unit.element)
-        elif change.kind == Kind.INJECTION and was_running:
-            found.append(unit.element)
-    return found
+            others = sum(abs(other.power.imag) for other in units if other is not unit)
+            variance = (spread * load.imag / level) ** 2 + others**2 + noise + (0.01 * lost) ** 2
+            gain -= (fed[node] - load).imag ** 2 / variance
+            gain += 2 * RARITY[Kind.VOLTAGE] * (change.kind == Kind.VOLTAGE)
+        elif change.kind == Kind.VOLTAGE:
+            continue
+        gains[unit.element] = gain - RARITY[Kind.METER]
+    return gains
 
 
-def _load_levels(network: Network, belief: Belief) -> np.ndarray:
-    """The least and the most that a load may now be of its nominal value."""
+def _prediction_gain(value: float, expected: float, variance: float, noise: float) -> float:
+    """What a prediction saves of the Occam factor that a free size costs, less its own χ²."""
+    return float(np.log((2 * np.pi * value**2 + noise) / variance) - (value - expected) ** 2 / variance)
+
+
+def _injections(network: Network, flows: np.ndarray, fit: Fit) -> np.ndarray:
+    """What each node's loads and units feed in."""
+    sent = np.zeros(network.size, complex)
+    np.add.at(sent, network.ends, flows)
+    return sent - network.nominal("shunt") * fit.state[network.size :] ** 2
+
+
+def _load_level(network: Network, fed: np.ndarray) -> tuple[float, float]:
+    """The mean and the deviation of a load over its nominal value, as the nodes with nothing but load show them."""
     nominal = network.nominal("load").real
     pure = np.array([all(device.role in ("load", "shunt") for device in at) for at in network.devices_at])
-    witnesses = np.flatnonzero(
-        pure & (np.abs(nominal) > np.median(np.abs(nominal[nominal != 0]) if nominal.any() else 0) / 2)
-    )
-    if len(witnesses) < LEAST_WITNESSES:
-        return np.array(ANY_LOAD)
-    ratios = np.quantile(belief.set_points[witnesses] / nominal[witnesses], [0.05, 0.95])
-    return ratios * [1 - LOAD_MARGIN, 1 + LOAD_MARGIN]
-
-
-def _reactive_is_load(grid: GridFilter, belief: Belief, node: int, loads: np.ndarray) -> bool:
-    network = grid.network
-    admittances = grid.changed(belief).equations(belief.parameters).admittances
-    sent = end_powers(network, admittances, belief.state)[network.ends == node].sum().imag
-    devices = [device for device in network.devices_at[node] if device.role != "load"]
-    shunts = sum(device.power.imag * device.steps for device in devices if device.role == "shunt")
-    drawn = shunts * belief.state[network.size + node] ** 2 - sent
-    margin = DEVIATIONS * grid.power_sigma + sum(abs(device.power.imag) for device in devices if device.role != "shunt")
-    return bool(loads.min() - margin <= drawn <= loads.max() + margin)
+    witnesses = pure & (np.abs(nominal) > np.median(np.abs(nominal[nominal != 0]) if nominal.any() else 0) / 2)
+    if witnesses.sum() < LEAST_WITNESSES:
+        return ANY_LOAD
+    low, middle, high = np.quantile(fed.real[witnesses] / nominal[witnesses], [0.16, 0.5, 0.84])
+    level = max(middle, LOAD_MARGIN)
+    return level, float(np.hypot((high - low) / 2, LOAD_MARGIN * level))

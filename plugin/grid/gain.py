@@ -17,8 +17,6 @@ from gridsentry.grid.selected_inverse import inverse_forms, subtrees_together
 # Added to the diagonal, so that a state on which nothing depends stays where it is. It damps steps and does
 # not move the minimum. The relative part keeps pivots above round-off.
 DAMPING, RELATIVE_DAMPING = 1e-7, 1e-15
-# Columns of the inverse held at once: memory then grows with the grid, and not with its square.
-BLOCK_COLUMNS = 128
 # Up to this size the whole inverse is quicker than a selected part of it.
 DENSE_STATES = 200
 # A band is used if it holds at most this many times the matrix's entries.
@@ -82,21 +80,6 @@ class Gain:
                 ordered = Ordered.of(matrix, self._damping, order)
             explained[used] = inverse_forms(ordered.factors, rows[:, ordered.order])
         return np.clip(1 - self.weights * explained, 0, 1)
-
-    def inverse_products(self, vectors: sparse.csr_array, partners: Integers) -> tuple[Floats, Floats]:
-        """For each row v of `vectors` and its partner row p: v G⁻¹ vᵀ, and v G⁻¹ pᵀ."""
-        count, size = vectors.shape
-        by_column = vectors.tocsc()
-        columns = np.repeat(np.arange(size), np.diff(by_column.indptr))
-        own, shared = np.zeros((2, count))
-        for first in range(0, size, BLOCK_COLUMNS):
-            width = min(BLOCK_COLUMNS, size - first)
-            products = vectors @ self.solve(np.eye(size, width, -first, order="F"))
-            entries = slice(by_column.indptr[first], by_column.indptr[first + width])
-            rows, values, offsets = by_column.indices[entries], by_column.data[entries], columns[entries] - first
-            own += np.bincount(rows, values * products[rows, offsets], count)
-            shared += np.bincount(rows, values * products[partners[rows], offsets], count)
-        return own, shared
 
 
 class Banded(NamedTuple):

@@ -5,7 +5,6 @@ from collections import deque
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError
@@ -39,7 +38,6 @@ class Blame:
         self._channels, self._elements = context.meters, context.elements
         self.cases: dict[Episode, Case] = {}
         self._latest = deque(baseline[-LEAD_IN_STEPS - AGES :], maxlen=LEAD_IN_STEPS + AGES)
-        self._healthy = _mean(baseline[-LEAD_IN_STEPS:])
         self._diagnoser = None
         # In voltage magnitudes alone, a tripped line cannot be told from a load.
         if context.grid is not None and set(map(measure_of, context.meters)) != {"vm_pu"}:
@@ -79,22 +77,7 @@ class Blame:
         if frames == case.diagnosed or not (first or case.complete or frames in DIAGNOSED_FRAMES):
             return None
         case.diagnosed = frames
-        found = self._diagnose(case)
+        found = self._diagnoser.diagnose(case.before, case.since) if self._diagnoser else None
         if found is None or found.element is None:
             return case.by_channels if first else None
         return replace(found, channels=found.channels or case.by_channels.channels)
-
-    def _diagnose(self, case: Case) -> Finding | None:
-        if self._diagnoser is None:
-            return None
-        found = self._diagnoser.diagnose(case.before, case.since)
-        if found and found.diagnosis == "unknown":
-            # An earlier change that still stands is not in the grid model. Move this one onto a healthy grid.
-            standing = np.nan_to_num(_mean(case.before) - self._healthy)
-            moved = self._diagnoser.diagnose(case.before - standing, case.since - standing)
-            return moved if moved and (moved.diagnosis != "unknown" or moved.element == found.element) else None
-        return found
-
-
-def _mean(frames: ArrayLike) -> Floats:
-    return np.ma.masked_invalid(frames).mean(axis=0).filled(np.nan)

@@ -1,142 +1,283 @@
-"""Following the grid from step to step: its layout, its operating point, and what is normal for it."""
+"""Following the grid in one layout: track, screen, and at an alarm look for the hypothesis that explains it."""
 
-from dataclasses import replace
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gridsentry.base.arrays import Floats
-from gridsentry.diagnosis.baseline import Settings, layout_of
-from gridsentry.diagnosis.changes import Change, Kind, tripped_branches
-from gridsentry.diagnosis.grid_filter import GridFilter
-from gridsentry.diagnosis.lifetimes import absorbed
-from gridsentry.diagnosis.records import Step
-from gridsentry.diagnosis.scan import Peak, alarm_level
-from gridsentry.diagnosis.stories import Stories
-from gridsentry.grid.equations import end_powers
-from gridsentry.monitors.wls.handover import inherit, inherit_scan, surviving
-from gridsentry.monitors.wls.lessons import Lessons
+from gridsentry.diagnosis.changed_grid import ChangedGrid
+from gridsentry.diagnosis.changes import Kind, Sizes
+from gridsentry.diagnosis.contrast import Contrast, contrast
+from gridsentry.diagnosis.findings import Cause, causes_of, finding, sharpened, unexplained
+from gridsentry.diagnosis.history import HORIZONS, KEPT_STEPS, Mean, Step, reference_steps
+from gridsentry.diagnosis.layout import Frame
+from gridsentry.diagnosis.least_squares import Fit, minimise
+from gridsentry.diagnosis.screen import Alarm, Screen
+from gridsentry.diagnosis.search import Search
+from gridsentry.diagnosis.subsets import Subset
+from gridsentry.diagnosis.tracker import Belief
+from gridsentry.monitors.wls.case import Case, Course
+from gridsentry.monitors.wls.docket import Docket
+from gridsentry.protocol import Finding
 
-# Signatures are worked out afresh after this many steps; or at one of these checks, if the flows have moved
-# by this share or other meters are in use.
-REFRESH_STEPS, CHECK_STEPS, MOVED_SHARE = 100, 5, 0.25
-# In the baseline, only a change this many times over the alarm level is explained. Any smaller is learnt from.
-BASELINE_LEVELS = 3.0
-# A change of load that has been steady for this long is the new normal.
-SETTLING_STEPS = 40
-# So is any change whose χ² is by then under this multiple of the alarm's.
-WEAK = 3.0
+# A change is diagnosed again when it has lasted for these numbers of steps, and for those too while it is in doubt.
+REVIEWS, REVIEWS_IN_DOUBT, SURE = (4, 24), (2, 10), 0.95
+# An alarm under this multiple of the level may be one of the loads' own moves, and counts in their tail.
+MARGINAL = 1.5
+
+
+@dataclass
+class Inquiry:
+    """The steps since an onset, and the hypothesis that they have given so far."""
+
+    steps: list[Step]
+    # The means before it, the shortest first.
+    references: list[Mean]
+    persistence: Floats
+    lag: int
+    sizes: Sizes
+    cases: list[Case]
+    costs: dict[Subset, float] | None = None
+
+    @property
+    def before(self) -> Belief:
+        return self.steps[0].before
+
+    @property
+    def is_due(self) -> bool:
+        is_sure = all((case.finding.probability or 0) > SURE for case in self.cases)
+        is_time = len(self.steps) in (REVIEWS if is_sure else REVIEWS + REVIEWS_IN_DOUBT)
+        return is_time and not any(case.back_steps for case in self.cases)
+
+    @property
+    def reference(self) -> Mean:
+        wanted = reference_steps(len(self.steps))
+        return min(self.references, key=lambda mean: abs(np.log(mean.steps / wanted)))
 
 
 class Follower:
-    """Feeds frames to the stories, and keeps the filter that they use up to date."""
+    """`score` is the latest step's strongest evidence that nothing in force explains."""
 
-    def __init__(self, settings: Settings, grid: GridFilter, layout: tuple[float, ...], budget_per_1000: float) -> None:
-        self.settings, self.grid, self._layout = settings, grid, layout
-        self.stories: Stories | None = None
-        self._budget, self._in_baseline = budget_per_1000, True
-        self.level = BASELINE_LEVELS * alarm_level(grid.signatures.count, budget_per_1000)
-        self._lessons = Lessons()
-        # The latest step, if it had readings, and its strongest signature before and after it was explained.
-        self.step: Step | None = None
-        self.peaks: tuple[Peak, Peak] | None = None
-        # The cases of the changes that became the new normal at that step.
-        self.accepted: list[int] = []
-        self._age = 0
-        grid.silence[:] = 0
+    def __init__(self, screen: Screen, docket: Docket) -> None:
+        self.tracker, self.screen, self.docket, self.normal = screen.tracker, screen, docket, screen.normal
+        self.score, self.is_quiet = 0.0, False
+        self._inquiry: Inquiry | None = None
+        # While nothing fits, searches come ever more seldom.
+        self._pause = self._paused = 0
 
-    def advance(self, values: Floats) -> None:
-        meters, statuses = values[: len(self.settings.meters)], self.settings.named(values)
-        self.step = self.peaks = None
-        self.accepted = []
-        if np.isnan(meters).all():
-            self.grid.frame(meters, statuses)
-        elif self.stories is None or layout_of(statuses) != self._layout:
-            self._start(meters, statuses)
-        elif frame := self.grid.frame(meters, statuses):
-            self.stories.level = self.level
-            self.peaks = self.stories.step(frame, self.grid.went_dark())
-            self.step = self.stories.best.steps[-1]
-            self._settle(self.stories)
-            self._age += 1
-            if self._age % CHECK_STEPS == 0 and self._is_stale(self.stories):
-                self._refresh(self.stories)
-
-    def learn(self) -> None:
-        """Take in the latest step, with whatever was explained in it left out."""
-        if not (self.peaks and self.step and self.stories) or self.step.fit.gross or self.stories.is_lost:
-            return
-        grid, fit, meters = self.grid, self.step.fit, slice(self.grid.meter_count)
-        self._lessons.take(grid, self.stories.best, *self.peaks, self.level)
-        grid.offsets.learn(fit.residuals[meters] * (fit.weights[meters] > 0))
+    def start(self, frame: Frame, sizes: Sizes | None = None) -> None:
+        self.tracker.start(frame, sizes)
+        self.tracker.advance(frame)
+        self.screen.restart()
+        self.screen.update()
+        self.score, self.is_quiet, self._inquiry = 0.0, False, None
 
     def end_baseline(self) -> None:
-        """Start to look for changes."""
-        self.level, self._in_baseline = self.level / BASELINE_LEVELS, False
-        self._lessons.end_baseline(self._budget)
-        if self.stories:
-            # What the loads did, or seemed to do, in the baseline is normal. What broke in it is still broken.
-            for change in self.stories.best.belief.changes:
-                if change.kind in (Kind.INJECTION, Kind.ATTACK, Kind.BRANCH, Kind.UNEXPLAINED):
-                    self._accept(self.stories, change, is_real=True)
-            self._refresh(self.stories)
-            self.stories.restart(self.stories.best.belief)
+        """What the loads did in the baseline, or seemed to do, is normal. What broke in it is still broken."""
+        for case in list(self.docket.cases):
+            if not case.cause or case.cause[0].kind in (Kind.INJECTION, Kind.ATTACK, Kind.BRANCH):
+                self.docket.settle(case)
+                if self.tracker.fit:
+                    self._drop(case, for_good=True)
 
-    def _start(self, meters: Floats, statuses: dict[str, float]) -> None:
-        old, changes = self.grid, self.stories.best.belief.changes if self.stories else ()
-        grid = old
-        if layout_of(statuses) != self._layout:
-            grid = self.settings.grid_filter(statuses)
-            inherit(grid, old)
-        frame = grid.frame(meters, statuses)
-        if frame is None:
+    def advance(self, frame: Frame, lag: int) -> None:
+        """Take a frame that comes `lag` steps after the last."""
+        tracker, screen, history = self.tracker, self.screen, self.tracker.history
+        tracker.advance(frame, lag)
+        screen.update()
+        alarm = screen.alarm(lag)
+        self.score, self.is_quiet, self._paused = screen.score, screen.score <= screen.level, self._paused - 1
+        self.docket.grow_older(lag)
+        if inquiry := self._inquiry:
+            inquiry.steps.append(history.steps[-1])
+        if self._fits_again(alarm):
             return
-        fit = grid.start(frame, tuple(surviving(changes, old, grid)))
-        grid.refresh(fit.belief)
-        if grid is not old:
-            inherit_scan(grid, old)
-        self.accepted = [change.case for change in changes if change.kind == Kind.INJECTION]
-        self.grid, self._layout = grid, layout_of(statuses)
-        self.stories = Stories(grid, fit.belief, self.level, self.stories.cases if self.stories else 0)
-        self._lessons.forget()
-        self.step = Step(fit.belief, frame, fit)
+        if grown := [case for case in self.docket.cases if case.has_escalated(tracker.fit, screen.level)]:
+            self._investigate(Alarm(self.score, 1), lag, grown)
+            return
+        if (inquiry and alarm and alarm.is_persistence and alarm.steps + 1 >= len(inquiry.steps)) or (
+            not (alarm and self._paused < 0 and self._investigate(alarm, lag)) and inquiry and inquiry.is_due
+        ):
+            self._review(inquiry)
+        if self._inquiry and len(self._inquiry.steps) >= REVIEWS[-1]:
+            self._inquiry = None
+        if lag > 1 or not tracker.fit:
+            history.cut(bool(tracker.fit))
+        self._follow_cases()
 
-    def _settle(self, stories: Stories) -> None:
-        """Let go of one change that has become normal, or that never grew."""
-        for change in stories.best.belief.changes:
-            is_weak = change.strength < WEAK * self.level**2 and not self._in_baseline
-            if change.steady_steps > SETTLING_STEPS and (change.kind == Kind.INJECTION or is_weak):
-                self._accept(stories, change, is_real=not is_weak)
-                return
+    def _investigate(self, alarm: Alarm, lag: int, outgrown: Sequence[Case] = ()) -> bool:
+        """Whether the alarm holds a change, which is then in force. That takes in what the `outgrown` cases were."""
+        history = self.tracker.history
+        if alarm.is_lasting or len(history) <= alarm.steps:
+            references = [self.normal.level]
+        else:
+            lengths = {
+                reference_steps(alarm.steps),
+                *(reference_steps(steps) for steps in HORIZONS if steps > alarm.steps),
+            }
+            references = [history.mean(length, alarm.steps) for length in sorted(lengths)]
+        first, *later = history.latest(alarm.steps)
+        first = first._replace(before=first.before.without([change for case in outgrown for change in case.cause]))
+        inquiry = Inquiry([first, *later], references, self.screen.persistence, lag, {}, [])
+        search = self._search(inquiry)
+        if outgrown and not search.is_explained:
+            return False
+        if search.is_explained and not (search.abnormal if alarm.is_lasting else search.best or outgrown):
+            if not self.docket.cases:
+                self.screen.count_as_noise()
+            if not self.tracker.fit:
+                self._retrack(inquiry, search.fit, search.contrast)
+            return False
+        for case in outgrown:
+            self.docket.close(case, 0)
+        self._adopt(inquiry, search)
+        return True
 
-    def _accept(self, stories: Stories, change: Change, is_real: bool) -> None:
-        forecast, meters = self.grid.forecast, self.grid.meter_count
-        if is_real and change.kind == Kind.INJECTION:
-            # A node that had no injection now has one, which may move like any other.
-            new = [row - meters for row in change.rows if not forecast.persistence[row - meters]]
-            forecast.variances[new] = np.median(forecast.variances[forecast.persistence > 0])
-            forecast.persistence[new] = 1
-        if change.kind == Kind.INJECTION:
-            self.accepted.append(change.case)
-        without = absorbed(stories.best.belief, change, meters, forecast.persistence > 0)
-        stories.amend(replace(without, released=without.released or change.kind == Kind.ATTACK))
+    def _review(self, inquiry: Inquiry) -> None:
+        inquiry.persistence = np.maximum(inquiry.persistence, self.screen.persistence)
+        search = self._search(inquiry)
+        is_moving = any(case.is_moving for case in inquiry.cases)
+        if not (search.best and search.is_explained):
+            return
+        if search.best != frozenset(inquiry.sizes):
+            if not is_moving or len(search.best) <= len(inquiry.sizes):
+                self._adopt(inquiry, search)
+            return
+        for case in inquiry.cases:
+            found = self._finding(inquiry, search, case.cause)
+            case.finding = replace(found, size=case.finding.size, unit=case.finding.unit) if case.is_moving else found
+            if not case.is_moving:
+                case.measure(_sizes(search.fit.sizes, case.cause))
 
-    def _is_stale(self, stories: Stories) -> bool:
-        grid, belief = self.grid, stories.best.belief
-        tripped = tripped_branches(belief.changes)
-        flows = grid.signatures.flows
-        moved = np.linalg.norm(end_powers(grid.network, grid.signatures.admittances, belief.state) - flows)
-        return bool(
-            self._age >= REFRESH_STEPS
-            or self._lessons.tail.caution(self.level) > (1 + MOVED_SHARE) * grid.forecast.caution
-            or tripped != grid.tripped
-            or (moved > MOVED_SHARE * np.linalg.norm(flows) and self._age > CHECK_STEPS)
-            or ((grid.tested_weights(belief) > 0) != (grid.signatures.gain.weights > 0)).any()
+    def _search(self, inquiry: Inquiry) -> Search:
+        is_young = len(inquiry.steps) <= HORIZONS[1]
+        asked = self._contrast(inquiry, inquiry.reference)
+        search = Search(self.screen, asked, inquiry.before, None if is_young else inquiry.costs).run(inquiry.sizes)
+        if is_young and search.is_explained:
+            inquiry.costs = search.costs
+        return search
+
+    def _contrast(self, inquiry: Inquiry, reference: Mean) -> Contrast:
+        return contrast(self.screen, inquiry.steps, reference, inquiry.persistence, inquiry.lag)
+
+    def _finding(self, inquiry: Inquiry, search: Search, cause: Cause) -> Finding:
+        return sharpened(finding(search, cause), search, cause, lambda: self._contrast(inquiry, self.normal.level))
+
+    def _adopt(self, inquiry: Inquiry, search: Search) -> None:
+        """Put the search's hypothesis in force from the inquiry's onset, in the place of the one that it had."""
+        tracker, docket, steps = self.tracker, self.docket, len(inquiry.steps)
+        self._inquiry, self.is_quiet = inquiry, False
+        self.screen.restart()
+        if not search.is_explained:
+            if not any(not case.cause for case in docket.cases):
+                inquiry.cases = [Case((), unexplained(search), inquiry.before, inquiry.reference, steps)]
+                docket.replace([], inquiry.cases)
+            self._paused = self._pause = min(2 * self._pause + 1, KEPT_STEPS)
+            tracker.history.cut()
+            return
+        fit, self._pause = search.fit, 0
+        inquiry.sizes = {change: fit.sizes.get(change, np.zeros(0)) for change in search.best}
+        self._retrack(inquiry, fit, search.contrast)
+        zeros = self._zeros(inquiry)
+        cases = []
+        for cause in causes_of(search.abnormal):
+            cases.append(Case(cause, self._finding(inquiry, search, cause), inquiry.before, inquiry.reference, steps))
+            cases[-1].measure(_sizes(fit.sizes, cause), _sizes(zeros, cause))
+        docket.replace(inquiry.cases, cases)
+        inquiry.cases = cases
+        for case in list(docket.cases):
+            if case.cause and case.cause[0] not in fit.grid.parts:
+                docket.close(case, over_steps=steps - 1)
+            elif case in cases and docket.ends_settled(case, steps - 1):
+                self._drop(case, for_good=True)
+        if normal := set(search.begun).difference(search.abnormal):
+            tracker.drop(normal, for_good=False)
+        elif cases and self.score < MARGINAL * self.screen.level:
+            self.screen.count_as_noise()
+
+    def _retrack(self, inquiry: Inquiry, fit: Fit, contrast: Contrast) -> None:
+        tracker, meters = self.tracker, slice(self.normal.layout.count)
+        tracker.believe(fit, contrast.readings, inquiry.before.forecast)
+        tracker.meters.restart((inquiry.references[-1].residuals - inquiry.before.forecast)[meters])
+        tracker.history.cut()
+        for number, step in enumerate(inquiry.steps):
+            tracker.advance(step.frame, 1 if number else len(inquiry.steps), is_new=False)
+            inquiry.steps[number] = step._replace(fitted=tracker.history.steps[-1].fitted)
+        self.screen.update()
+
+    def _zeros(self, inquiry: Inquiry) -> Sizes:
+        """What the tracker makes of each change where there is none, since the meters' errors have moved on."""
+        fit, layout = self.tracker.fit, self.normal.layout
+        if not fit:
+            return self.tracker.belief.grid.sizes(0 * self.tracker.belief.parameters)
+        errors = (inquiry.references[-1].residuals - inquiry.before.forecast) * layout.is_meter
+        return fit.grid.sizes(fit.projection.split(errors)[1][fit.projection.common :])
+
+    def _follow_cases(self) -> None:
+        docket = self.docket
+        for case in list(docket.cases):
+            course = case.follow(self.tracker, self.screen)
+            if course == Course.OVER:
+                docket.close(case, case.over_steps)
+                self._drop(case, for_good=False)
+                break
+            elif course == Course.SETTLED:
+                docket.settle(case)
+                # A meter's error is never adopted.
+                self._drop(case, for_good=case.cause[0].kind != Kind.METER)
+                if case.cause[0].kind == Kind.INJECTION and case.cause[0].number in self.normal.layout.dispatchable:
+                    self.normal.allow_moves(np.array([case.cause[0].number]), np.abs(case.sizes[:1]))
+                break
+
+    def _drop(self, case: Case, for_good: bool) -> None:
+        self.tracker.drop(case.cause, for_good)
+        self._inquiry = None
+
+    def _fits_again(self, alarm: Alarm | None) -> bool:
+        """Whether the grid is as it was before a case began, which ends that case and all since.
+
+        A diagnosed change shows its own end. So this is asked of it only at an alarm, in case it was misdiagnosed.
+        """
+        tracker, cases = self.tracker, self.docket.cases
+        step = tracker.history.steps[-1]
+        for number, case in enumerate(cases):
+            if case.age < 2 or (case.cause and not (alarm and number == 0 and len(tracker.history) > alarm.steps)):
+                continue
+            if not (fit := self._fit_of_origin(case, step)):
+                continue
+            if case.cause and alarm and self._fit_of_origin(case, tracker.history.steps[-1 - alarm.steps]):
+                continue
+            is_over = bool(alarm) or not tracker.fit or case.age < HORIZONS[-1] or len(tracker.history) < HORIZONS[1]
+            for later in cases[number:]:
+                self.docket.close(later, (alarm.steps - 1) if alarm else 0) if is_over else self.docket.settle(later)
+            tracker.believe(fit, step.frame.readings, case.origin.forecast)
+            tracker.meters.restart((case.reference.residuals - case.origin.forecast)[: self.normal.layout.count])
+            tracker.history.cut()
+            tracker.advance(step.frame, is_new=False)
+            self.screen.restart()
+            self.screen.update()
+            self._inquiry, self._pause, self._paused, self.score = None, 0, 0, 0.0
+            return True
+        return False
+
+    def _fit_of_origin(self, case: Case, step: Step) -> Fit | None:
+        layout, origin = self.normal.layout, case.origin
+        asked = contrast(self.screen, [step], case.reference, np.zeros(layout.count), case.age)
+        kept = {change for other in self.docket.cases[: self.docket.cases.index(case)] for change in other.cause}
+        grid = ChangedGrid(step.frame.equations, [change for change in origin.grid.changes if change in kept])
+        state = grid.revived(origin.state, origin.grid)
+        fit = minimise(grid, asked.targets, asked.covariance, asked.noise, state, grid.parameters(origin.sizes))
+        squares = asked.noise.losses(fit.residuals, grid.live / asked.covariance.variances)
+        freedom = np.isfinite(asked.covariance.variances[: layout.count]).sum()
+        return (
+            fit
+            if squares.max() < self.screen.level**2 and fit.cost < freedom + self.screen.level * freedom**0.5
+            else None
         )
 
-    def _refresh(self, stories: Stories) -> None:
-        grid = self.grid
-        self._lessons.apply(grid, self.level)
-        grid.offsets.apply()
-        self._age = 0
-        grid.refresh(stories.best.belief)
-        stories.pool = [replace(story, belief=replace(story.belief, linear=None)) for story in stories.pool]
+
+def _sizes(sizes: Sizes, cause: Cause) -> Floats:
+    return np.concatenate([sizes[change] for change in cause])

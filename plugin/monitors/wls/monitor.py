@@ -7,20 +7,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gridsentry.audit import audit_baseline
 from gridsentry.base.arguments import real_number
 from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError
-from gridsentry.diagnosis.baseline import Settings, learn_baseline
-from gridsentry.diagnosis.scan import MARGINAL
+from gridsentry.diagnosis.baseline import learn_baseline
+from gridsentry.diagnosis.layout import Layout
 from gridsentry.grid.estimator import LOAD_UNCERTAINTY
 from gridsentry.grid.model import GridModel
-from gridsentry.monitors.wls.cases import Cases
+from gridsentry.grid.setup import Setup, layout_of
+from gridsentry.monitors.wls.docket import Docket
 from gridsentry.monitors.wls.follower import Follower
 from gridsentry.monitors.wls.residual_test import ResidualTest
-from gridsentry.protocol import NEW_NORMAL, Context, Episode, Finding
+from gridsentry.monitors.wls.switching import follower_for, hand_over
+from gridsentry.protocol import Context, Episode, Finding, skipped_steps
 
-# A case that waits for its episode scores at least this multiple of the alarm level.
-ANNOUNCED = 1.01
+# The layouts whose followers are kept, beside the baseline's.
+REMEMBERED_LAYOUTS = 3
 
 
 class WlsMonitor:
@@ -56,65 +59,92 @@ class WlsMonitor:
                 "or give replay `--grid`."
             )
         uncertainty = self.load_uncertainty if self.nominal_loads else None
-        self._settings = Settings(context.grid, context.meters, context.statuses, context.noise, uncertainty)
-        self._settings.check()
-        self._budget = context.alarm_budget_per_1000
+        self._setup = Setup(context.grid, context.meters, context.statuses, context.noise, uncertainty)
+        self._setup.check()
+        self._budget, self._hold_steps = context.alarm_budget_per_1000, context.hold_steps
         state = [f"bus.{bus}.{quantity}" for quantity in ("vm_pu", "va_degree") for bus in context.grid.buses]
         self.series_labels = {"state": state, "normalised_residuals": list(context.meters)}
 
     def fit(self, baseline: pd.DataFrame) -> WlsMonitor:
-        if not hasattr(self, "_settings"):
+        if not hasattr(self, "_setup"):
             raise InputError("The wls monitor needs `prepare(context)` before `fit`. Run it in a Sentry.")
-        rows = baseline.to_numpy(float)
+        rows, skipped = baseline.to_numpy(float), skipped_steps(baseline)
         # From here on, nominal loads stand in for meters that are lost, whatever was asked for at the start.
-        settings = self._settings._replace(load_uncertainty=self.load_uncertainty)
-        self._follower = follower = Follower(*learn_baseline(settings, rows, self.calibrate), self._budget)
-        self._test, self._cases = ResidualTest(), Cases()
+        self._audit = audit_baseline(self._setup._replace(load_uncertainty=self.load_uncertainty), rows, self.calibrate)
+        rows = self._audit.correct(rows)
+        screen, self._layout = learn_baseline(self._audit, rows, skipped, self._budget)
+        self._docket, self._test, self._lag = Docket(self._hold_steps), ResidualTest(), 0
+        self._follower = Follower(screen, self._docket)
+        self._followers, self._is_started = {self._layout: self._follower}, False
         logged = []
-        for values in rows:
-            follower.advance(values)
-            follower.learn()
+        for values, steps in zip(rows, skipped, strict=True):
+            self.skip_steps(steps)
+            self._advance(values)
             logged.append(self.series())
         self._baseline_series = {name: np.array([step[name] for step in logged]) for name in logged[0]}
-        follower.end_baseline()
-        self.alarm_rule = follower.level
+        self._follower.end_baseline()
+        self.alarm_rule = screen.level
         return self
 
     @property
     def grid(self) -> GridModel:
-        """The grid model in use, with the impedances that the baseline gave it."""
-        return self._follower.grid.network.model
+        """The grid model in use, as the audit of the baseline has corrected it."""
+        return self._audit.setup.model
 
     def baseline_series(self) -> dict[str, Floats]:
         return self._baseline_series
 
+    def skip_steps(self, steps: int) -> None:
+        self._lag += steps
+
     def score(self, values: Floats) -> float:
-        follower, count = self._follower, len(self._settings.meters)
-        values = np.asarray(values, float)
-        follower.advance(values)
-        if follower.stories is None or np.isnan(values[:count]).all():
+        if not self._advance(self._audit.correct(values)):
             return np.nan
-        first, last = (peak.score for peak in follower.peaks) if follower.peaks else (0.0, 0.0)
-        self._cases.follow_changes(follower.stories, follower.accepted, is_marginal=first < MARGINAL * self.alarm_rule)
-        return max(first, ANNOUNCED * self.alarm_rule) if self._cases.waiting else min(last, self.alarm_rule)
+        # The score passes the level when an exact fit has confirmed a change, and not for a signature alone.
+        score, level = self._follower.score, self.alarm_rule
+        return max(score, np.nextafter(level, np.inf)) if self._docket.is_waiting else min(score, level)
 
     def explain(self, episode: Episode) -> Finding | None:
-        return self._cases.finding(episode)
+        return self._docket.finding(episode)
 
     def absorb(self, episode: Episode) -> bool:
         """A change is part of the model from the step that finds it."""
         return True
 
     def ended(self, episode: Episode) -> bool | str:
-        return NEW_NORMAL if episode in self._cases.settled else self._cases.finding(episode) is None
+        return self._docket.outcome(episode)
 
     def learn(self, values: Floats, quiet: bool) -> None:
-        if quiet:
-            self._follower.learn()
+        if quiet and self._follower.is_quiet:
+            self._follower.screen.learn()
 
     def series(self) -> dict[str, Any]:
-        grid, step = self._follower.grid, self._follower.step
-        series = self._test.figures(grid, step.fit if step else None, self.keep_residuals)
-        if step is None or step.fit.gross:
+        tracker = self._follower.tracker
+        fit = None if self._lag else tracker.fit
+        series = self._test.figures(tracker.layout, fit, self.keep_residuals)
+        if fit is None:
             return series | {"state": np.full(len(self.series_labels["state"]), np.nan)}
-        return series | {"state": grid.network.bus_voltages(step.fit.belief.state, step.fit.belief.supplied)}
+        return series | {"state": tracker.layout.network.bus_voltages(fit.state, fit.grid.supplied)}
+
+    def tables(self, scores: pd.DataFrame) -> dict[str, pd.DataFrame]:
+        return {"audit": self._audit.table}
+
+    def _advance(self, values: Floats) -> bool:
+        """Take a step, and say whether it held any reading."""
+        self._lag += 1
+        if np.isnan(values[: len(self._setup.meters)]).all():
+            return False
+        old, statuses = self._follower, self._setup.named(values)
+        if (layout := layout_of(statuses)) != self._layout:
+            if layout not in self._followers:
+                self._followers[layout] = follower_for(Layout(self._audit, statuses), old, self._budget)
+                if len(self._followers) > 1 + REMEMBERED_LAYOUTS:
+                    del self._followers[list(self._followers)[1]]
+            self._follower, self._layout, self._is_started = self._followers[layout], layout, False
+        frame = self._follower.normal.layout.frame(values)
+        if not self._is_started:
+            hand_over(old, self._follower, frame)
+        else:
+            self._follower.advance(frame, self._lag)
+        self._lag, self._is_started = 0, True
+        return True

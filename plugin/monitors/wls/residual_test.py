@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from gridsentry.base.arrays import Floats
-from gridsentry.diagnosis.grid_filter import GridFilter
-from gridsentry.diagnosis.records import Fit
+from gridsentry.diagnosis.layout import Layout
+from gridsentry.diagnosis.least_squares import Fit
 from gridsentry.grid.estimator import normalised
 from gridsentry.grid.gain import Gain
 
@@ -21,32 +21,32 @@ class ResidualTest:
         self._tracked: Gain | None = None
         self._redundancy: Floats | None = None
 
-    def figures(self, grid: GridFilter, fit: Fit | None, with_residuals: bool) -> dict[str, Any]:
+    def figures(self, layout: Layout, fit: Fit | None, with_residuals: bool) -> dict[str, Any]:
         figures: dict[str, Any] = {"chi_squared": np.nan, "degrees_of_freedom": np.nan}
         if with_residuals:
-            figures["normalised_residuals"] = np.full(len(grid.meters.channels), np.nan)
+            figures["normalised_residuals"] = np.full(len(layout.meters.channels), np.nan)
         if fit is None:
             return figures
-        self._prepare(grid, fit)
-        meters = slice(grid.meter_count)
+        self._prepare(layout, fit)
+        meters = slice(layout.count)
         residuals = fit.residuals.copy()
-        residuals[grid.meter_count :] = 0
+        residuals[layout.count :] = 0
         residuals, weights = self._gain.unexplained(residuals)[meters], self._gain.weights[meters]
         if with_residuals:
             self._redundancy = self._gain.redundancy()[meters] if self._redundancy is None else self._redundancy
-            matrix = grid.meters.matrix
+            matrix = layout.meters.matrix
             by_row = normalised(residuals, weights, self._redundancy)
             figures["normalised_residuals"][matrix.indices] = np.sign(matrix.data) * np.repeat(
                 by_row, np.diff(matrix.indptr)
             )
         return figures | {"chi_squared": float(weights @ residuals**2), "degrees_of_freedom": self._freedom}
 
-    def _prepare(self, grid: GridFilter, fit: Fit) -> None:
-        tracked = (fit.belief.linear or grid.signatures).gain
+    def _prepare(self, layout: Layout, fit: Fit) -> None:
+        tracked = fit.projection.gain
         if tracked is not self._tracked:
-            weights = fit.weights.copy()
-            weights[grid.meter_count :] *= TRACE
+            weights = fit.projection.weights.copy()
+            weights[layout.count :] *= TRACE
             self._tracked, self._gain, self._redundancy = tracked, Gain(tracked.jacobian, weights), None
-            has_angles = (grid.equations.angle_rows < grid.meter_count).any()
-            states = 2 * fit.belief.supplied.sum() - (not has_angles)
-            self._freedom = float(max(np.count_nonzero(weights[: grid.meter_count]) - states, 0))
+            has_angles = (layout.equations.angle_rows < layout.count).any()
+            states = 2 * fit.grid.supplied.sum() - (not has_angles)
+            self._freedom = float(max(np.count_nonzero(weights[: layout.count]) - states, 0))

@@ -61,12 +61,12 @@ def test_calibration_finds_the_impedances_and_leaves_a_right_model_alone():
     assert error(right.grid) < 1e-4 and error(fitted.grid) < error(wrong) / 3
 
 
-def test_a_meter_that_was_always_wrong_is_logged_and_spoils_nothing(caplog):
+def test_a_meter_that_was_always_wrong_is_listed_and_spoils_nothing():
     readings = quiet_readings()[:140]
     reference = replay(readings).tables["wls.state"]
     readings["line.0.p_from_mw"] += 20
     result = replay(readings)
-    assert "line.0.p_from_mw disagrees" in caplog.text and found(result) == []
+    assert result.tables["wls.audit"]["element"][0] == "line.0.p_from_mw" and found(result) == []
     # Taken at its word, the meter would turn the angles by a third of a degree.
     assert (result.tables["wls.state"] - reference).abs().max(axis=None) < 0.06
 
