@@ -6,6 +6,7 @@ _EXPORTS = {
     "Scenario": "scenario.schema",
     "Simulation": "cosim.simulation",
     "Sweep": "sweeps.saved",
+    "audit": "audits.api",
     "bundled_cases": "catalogue",
     "load_grid": "grids",
     "load_labelled": "sweeps.labelled",

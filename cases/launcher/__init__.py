@@ -11,6 +11,7 @@ import click
 from gridsentry import __version__
 from gridsentry.base.errors import InputError
 from gridsentry.base.interrupts import Interrupted, interruptible
+from gridsentry.cases.launcher.audit import audit
 from gridsentry.cases.launcher.cases import list_cases, show
 from gridsentry.cases.launcher.replay import replay
 from gridsentry.cases.launcher.report import report
@@ -64,5 +65,5 @@ def main(verbose: bool) -> None:
     logging.getLogger("pandapower.timeseries.run_time_series").disabled = not verbose
 
 
-for _command in (list_cases, show, run, replay, sweep, report, validate):
+for _command in (list_cases, show, run, replay, audit, sweep, report, validate):
     main.add_command(_command)

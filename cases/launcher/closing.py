@@ -1,6 +1,6 @@
 """The end of `run` and `replay`: saving the folder, the closing tables and the exit status."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sized
 from pathlib import Path
 from typing import Protocol
 
@@ -13,7 +13,8 @@ from gridsentry.base.wording import figure_text, printable
 from gridsentry.cases.launcher.options import Shared, default_folder
 from gridsentry.cases.launcher.published import print_published
 from gridsentry.cases.launcher.terminal import print_flaws, print_table, progress_bar
-from gridsentry.results.file_names import DETECTIONS, REPORT
+from gridsentry.results.audits import HEADER, audit_headline, baseline_audit, mistake_rows, mistakes_in
+from gridsentry.results.file_names import AUDIT, DETECTIONS, REPORT
 from gridsentry.results.flaws import flaws
 from gridsentry.results.output_folder import OutputFolder, output_folder, write_report
 from gridsentry.results.ownership import RUN, held_kind
@@ -135,10 +136,18 @@ def _print_result(result: Result) -> None:
     _print_events(result)
     _print_strays(result)
     _print_figures(result)
+    if (audit := baseline_audit(result.tables)) is not None and len(mistakes_in(audit)):
+        print_audit(audit, "Audit of the baseline")
     if missing := result.summary["missing_steps"]:
         click.echo(f"\n{missing:,} of {result.summary['steps']:,} steps have no readings, and are gaps.")
     if left_out := left_out_text(result):
         click.echo(f"\n{printable(left_out)}")
+
+
+def print_audit(audit: pd.DataFrame, title: str = "Mistakes") -> None:
+    if rows := mistake_rows(audit):
+        print_table(_title(title, rows, AUDIT), HEADER, rows[:ROWS_SHOWN])
+    click.echo(f"\n{audit_headline(audit)}")
 
 
 def _print_events(result: Result) -> None:
@@ -191,5 +200,5 @@ def _print_figures(result: Result) -> None:
     print_flaws({name: flaws(figures) for name, figures in monitors.items()})
 
 
-def _title(what: str, table: pd.DataFrame) -> str:
-    return what if len(table) <= ROWS_SHOWN else f"{what}: the first {ROWS_SHOWN} of {len(table):,} (see {DETECTIONS})"
+def _title(what: str, table: Sized, file: str = DETECTIONS) -> str:
+    return what if len(table) <= ROWS_SHOWN else f"{what}: the first {ROWS_SHOWN} of {len(table):,} (see {file})"

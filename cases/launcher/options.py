@@ -37,12 +37,17 @@ def key_values(_context: click.Context, _option: click.Parameter, texts: tuple[s
     return {key: parse_value(value) for key, value in map(split_pair, texts)}
 
 
-def shared_options(command: Callable[..., None]) -> Callable[..., None]:
+def output_options(command: Callable[..., None]) -> Callable[..., None]:
+    """As `shared_options`, for a command that runs no plugins."""
+    return shared_options(command, with_plugins=False)
+
+
+def shared_options(command: Callable[..., None], with_plugins: bool = True) -> Callable[..., None]:
     """Add the options, and hand them to the command as its parameter `shared`."""
 
     @wraps(command)
     def bundled(**values: Any) -> None:
-        shared = Shared(*(values.pop(name) for name in Shared._fields))
+        shared = Shared(*(values.pop(name, ()) for name in Shared._fields))
         command(shared=shared, **values)
 
     options = [
@@ -66,6 +71,8 @@ def shared_options(command: Callable[..., None]) -> Callable[..., None]:
             help="Change a setting by its dotted key, such as monitors.0.kind=ring. Values are TOML.",
         ),
     ]
+    if not with_plugins:
+        del options[-2]
     for option in reversed(options):
         option(bundled)
     return bundled

@@ -1,11 +1,14 @@
 """`gridsentry replay`."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from gridsentry.cases.launcher.options import Shared, key_values, shared_options
+
+if TYPE_CHECKING:
+    from gridsentry.cases.recordings.settings import ReplaySettings
 
 
 @click.command(epilog="Where a file is ambiguous, the message names the --set tables.KEY=VALUE that settles it.")
@@ -26,23 +29,31 @@ from gridsentry.cases.launcher.options import Shared, key_values, shared_options
 @click.option("--map", "tag_map", metavar="FILE", help="A table of tag, channel, and optionally scale and sign.")
 @click.option("--resample", metavar="PERIOD", help="Put the readings on a regular clock, such as 10s or 15min.")
 @shared_options
-def replay(
-    files: tuple[str, ...],
-    baseline: int | None,
-    kinds: tuple[str, ...],
-    ignore: tuple[str, ...],
-    factors: tuple[str, ...],
-    truth: str | None,
-    grid: str | None,
-    noise: dict[str, Any],
-    tag_map: str | None,
-    resample: str | None,
-    shared: Shared,
-) -> None:
+def replay(files: tuple[str, ...], shared: Shared, **options: Any) -> None:
     """Watch a recording: CSV, TSV, Parquet or Excel files. The scenario.toml of a replay repeats it."""
     from gridsentry.cases.launcher.closing import run_to_folder
     from gridsentry.cases.plugins import load_plugins
     from gridsentry.cases.recordings.playback import Playback
+
+    settings = settings_of(files, shared, **options)
+    inputs = [*map(Path, files), *settings.input_files()]
+    run_to_folder(lambda: Playback(settings, load_plugins(shared.plugin_files)), files[0], inputs, shared)
+
+
+def settings_of(
+    files: tuple[str, ...],
+    shared: Shared,
+    *,
+    baseline: int | None,
+    ignore: tuple[str, ...],
+    grid: str | None,
+    noise: dict[str, Any],
+    tag_map: str | None,
+    resample: str | None,
+    kinds: tuple[str, ...] = (),
+    factors: tuple[str, ...] = (),
+    truth: str | None = None,
+) -> "ReplaySettings":
     from gridsentry.cases.recordings.settings import load_settings
 
     given = {
@@ -55,8 +66,6 @@ def replay(
         "map": tag_map,
         "resample": resample,
     } | {f"meters.noise.{key}": level for key, level in noise.items()}
-    settings = load_settings(
+    return load_settings(
         files, {key: value for key, value in given.items() if value not in (None, [])} | shared.overrides
     )
-    inputs = [*map(Path, files), *settings.input_files()]
-    run_to_folder(lambda: Playback(settings, load_plugins(shared.plugin_files)), files[0], inputs, shared)

@@ -39,18 +39,16 @@ def replay(
 
     `truth` and `tag_map` are files or DataFrames. `overrides` sets any other key, as `--set` does.
     """
-    sources = list(recording) if isinstance(recording, Iterable) and not _is_source(recording) else [recording]
-    if not all(map(_is_source, [*sources, *(table for table in (truth, tag_map) if table is not None)])):
-        raise InputError("A recording, a truth and a map are each a pandas DataFrame or the path of a file.")
+    sources = sources_of(recording, truth, tag_map)
     named_grid = isinstance(grid, str | PathLike)
     table: dict[str, Any] = {
         "baseline_steps": baseline_steps,
-        "ignore": _listed(ignore),
+        "ignore": listed(ignore),
         "resample": resample,
         "grid": str(grid) if named_grid else None,
-        "meters": {"noise": noise, "factors": _listed(factors)},
+        "meters": {"noise": noise, "factors": listed(factors)},
     }
-    given = [] if monitors is None or isinstance(monitors, Mapping) else _listed(monitors)
+    given = [] if monitors is None or isinstance(monitors, Mapping) else listed(monitors)
     if given and all(isinstance(kind, str) for kind in given):
         table["monitors"], instances = [{"kind": kind} for kind in given], None
     else:
@@ -69,9 +67,19 @@ def replay(
     return playback.result()
 
 
+def sources_of(recording: Source | Iterable[Source], *tables: Source | None) -> list[Source]:
+    """The recording's files or frames. The other `tables` are only checked."""
+    sources: list[Any] = (
+        list(recording) if isinstance(recording, Iterable) and not _is_source(recording) else [recording]
+    )
+    if not all(map(_is_source, [*sources, *(table for table in tables if table is not None)])):
+        raise InputError("A recording, a truth and a map are each a pandas DataFrame or the path of a file.")
+    return sources
+
+
 def _is_source(source: object) -> bool:
     return isinstance(source, str | PathLike | pd.DataFrame)
 
 
-def _listed(given: Any) -> list[Any]:
+def listed(given: Any) -> list[Any]:
     return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)

@@ -36,7 +36,6 @@ def site_of(
     if net is None and settings.grid is None:
         return Site()
     # Only now, since a recording without a grid needs no pandapower.
-    from gridsentry.controllers import grid_model
     from gridsentry.controllers.engines.opendss.engine import OpenDssEngine
     from gridsentry.simulation.elements import buses_of_elements
     from gridsentry.simulation.layout import layout_tables
@@ -48,14 +47,19 @@ def site_of(
         net, needed = OpenDssEngine(feeder_path(name)).grid, []
     elif net is None:
         net = load_grid(name)
-    _check_channels(net, channels)
+    check_channels(net, channels)
     elements = buses_of_elements(net)
+    return Site(model_of(settings, net) if needed else None, elements, layout_tables(net, elements))
+
+
+def model_of(settings: ReplaySettings, net: pandapowerNet) -> GridModel:
+    from gridsentry.controllers import grid_model
+
     options = settings.power_flow.runpp_options() if settings.power_flow else {}
-    model = grid_model(net, settings.model_error, settings.seed, **options) if needed else None
-    return Site(model, elements, layout_tables(net, elements))
+    return grid_model(net, settings.model_error, settings.seed, **options)
 
 
-def _check_channels(net: pandapowerNet, names: Sequence[str]) -> None:
+def check_channels(net: pandapowerNet, names: Sequence[str]) -> None:
     channels = {name: channel for name in names if (channel := parse_channel(name)) and channel.table in net}
     if not channels:
         raise InputError(

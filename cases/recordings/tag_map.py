@@ -16,6 +16,7 @@ from gridsentry.cases.tables.options import TableOptions
 from gridsentry.cases.tables.read import Source, read_cells
 from gridsentry.cases.tables.table import Table, listed
 from gridsentry.channels import parse_channel
+from gridsentry.results.csv_files import unguarded
 
 _TAG_NAMES = ("tag", "tag name", "column", "point", "signal", "name")
 _SCALE_NAMES = ("scale", "scaling", "factor", "multiplier")
@@ -25,40 +26,48 @@ _NOT_GIVEN = ("", "-", "--", "na", "n/a", "none", "null")
 
 
 class Mapped(NamedTuple):
-    """The channel reads `gain` times the tag's value, plus `offset`."""
+    """The channel reads `gain` times the tag's value, plus `offset`. A tag with an empty channel is left out."""
 
     channel: str
-    gain: float
-    offset: float
+    gain: float = 1.0
+    offset: float = 0.0
+    # Each value belongs so many rows earlier.
+    late_steps: int = 0
 
 
 def read_map(source: Source, options: TableOptions) -> dict[str, Mapped]:
-    """Read the columns `tag` and `channel`, and `scale`, `sign` and `offset` where they are given."""
+    """Read the columns `tag` and `channel`, and `scale`, `sign`, `offset` and `late_steps` if given."""
     cells = read_cells(source, options, (*_TAG_NAMES, "channel", "sign", *_SCALE_NAMES))
     tag, channel = cells.require(_TAG_NAMES), cells.require(["channel"])
     gains = _numbers(cells, _SCALE_NAMES, 1, options) * _signs(cells)
     offsets = _numbers(cells, ["offset"], 0, options)
-    cells.refuse_misspelt(("scale", "sign", "offset"))
+    lags = _numbers(cells, ["late_steps", "late steps"], 0, options)
+    cells.refuse_misspelt(("scale", "sign", "offset", "late_steps"))
+    dropped: dict[str, Mapped] = {}
     tag_map: dict[str, Mapped] = {}
     channels = set()
     for row, (name, target) in enumerate(
         zip(text_of(cells.columns[tag]), text_of(cells.columns[channel]), strict=True)
     ):
         if target is None:
+            if name is not None and parse_channel(tidy_name(name)):
+                dropped[tidy_name(name)] = Mapped("")
             continue
         if name is None:
             raise cells.error(row, tag, "names no tag. Fill it in, or remove the row.")
-        name, target = tidy_name(name), tidy_name(target)
+        name, target = tidy_name(str(unguarded(name))), tidy_name(str(unguarded(target)))
         for column, repeated in ((tag, name in tag_map), (channel, target in channels)):
             if repeated:
                 raise cells.error(row, column, "comes a second time. Keep one of the rows.")
         if not gains[row]:
             raise cells.error(row, tag, "has a scale of 0, which leaves nothing to watch. Correct it.")
-        tag_map[name] = Mapped(target, gains[row], offsets[row])
+        if not float(lags[row]).is_integer():
+            raise cells.error(row, tag, "is late by no whole number of steps. Round its `late_steps`.")
+        tag_map[name] = Mapped(target, gains[row], offsets[row], int(lags[row]))
         channels.add(target)
     if not tag_map:
         raise InputError(f"{cells.source} maps no tag. Give it a row of tag and channel for each meter.")
-    return tag_map
+    return dropped | tag_map
 
 
 def apply_map(table: Table, tag_map: Mapping[str, Mapped], kept: Collection[str]) -> Table:
@@ -74,9 +83,10 @@ def apply_map(table: Table, tag_map: Mapping[str, Mapped], kept: Collection[str]
     targets = {mapped.channel for mapped in found.values()}
     columns, left_out = {}, dict(table.left_out)
     for name, values in table.values.items():
-        if name in found:
-            columns[found[name].channel] = values * found[name].gain + found[name].offset
-        elif name not in targets and (parse_channel(name) or name in kept):
+        if (mapped := found.get(name)) and mapped.channel:
+            lag = np.clip(mapped.late_steps, -len(values), len(values))
+            columns[mapped.channel] = values.shift(-lag) * mapped.gain + mapped.offset
+        elif name not in targets and ((parse_channel(name) and not mapped) or name in kept):
             columns[name] = values
         else:
             left_out[name] = "not in the map"

@@ -13,6 +13,7 @@ SUITES = {
     "faults": ("faults", "textbook test"),
     "fcm-paper": ("fcm_paper", "paper"),
     "field": ("field", ""),
+    "audit": ("audit", ""),
 }
 
 

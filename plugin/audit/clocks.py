@@ -13,9 +13,11 @@ from gridsentry.base.arrays import Floats, Integers
 MOST_STEPS, MOST_CANDIDATES, LEAST_READINGS = 100, 24, 16
 # The right lag must shrink the variance of the disagreement this many times, and remove this much χ².
 LEAST_RATIO, LEAST_GAIN = 1.1, 30.0
-# Meters that hold their readings make any other seem early. The ratio rises by so much, times the share of readings
-# that are held: for a late clock, and for an early one.
-LATE_RATIO, EARLY_RATIO = 0.5, 10.0
+# Meters that hold their readings make another seem early, or slightly late. The ratio rises by so much, times the
+# share of readings that are held.
+EARLY_RATIO, SLIGHT_RATIO, LATE_RATIO = 10.0, 3.0, 0.7
+SLIGHT_STEPS = 2
+# From this ratio on, no error of the model explains a late clock.
 PLAIN_RATIO = 3.0
 # A meter is tried if its residual follows its slope by this many standard errors, or is this many times its like's.
 FOLLOWS_SLOPE, NOISY = 4.0, 2.0
@@ -120,7 +122,8 @@ def _best_lag(
     variances = np.where(counts >= LEAST_READINGS, (np.abs(misses).sum(axis=1) / np.maximum(counts, 1)) ** 2, np.inf)
     variances = np.maximum(variances, 1e-300)
     best = int(variances.argmin())
-    least = LEAST_RATIO + (1 + held * EARLY_RATIO if lags[best] < 0 else held * LATE_RATIO)
+    doubt = EARLY_RATIO if lags[best] < 0 else SLIGHT_RATIO if lags[best] <= SLIGHT_STEPS else LATE_RATIO
+    least = LEAST_RATIO + (lags[best] < 0) + held * doubt
     errors = misses[best][used[best]]
     memory = np.clip(errors[1:] @ errors[:-1] / max(errors @ errors, 1e-300), 0, 0.9)
     independent = counts[best] * (1 - memory**2) / (1 + memory**2)

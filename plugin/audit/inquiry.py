@@ -71,10 +71,10 @@ class Inquiry:
 
     def run(self) -> Calibration:
         for number in range(MAX_PASSES):
-            before, is_first = self._listed(), number == 0
-            has_doubtful_clocks = self._pool(is_first)
             if number == 1:
                 self._doubt_impedances()
+            before, is_first = self._listed(), number == 0
+            has_doubtful_clocks = self._pool(is_first)
             fit = self._rounds()
             if self._statuses.review(self._cost):
                 self._restart()
@@ -107,7 +107,7 @@ class Inquiry:
         return len(self._clocks) < len(lags)
 
     def _doubt_impedances(self) -> None:
-        """Let those far from the model's be found again, since a linearisation there cannot judge the way back."""
+        """Let those far from the model's be found again. Among few meters, one can take up a meter's wandering."""
         far = [one for one in self._found if one.problem == IMPEDANCE and abs(np.log(one.estimate)) > 1]
         if far:
             self._found = [one for one in self._found if one not in far]

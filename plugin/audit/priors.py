@@ -19,6 +19,8 @@ SIGNIFICANT, LEAST_EXCESS = 4.0, 1.3
 LARGEST_SQUARE = 9.0
 # A variance that would change by less than this factor is kept.
 SETTLED = 1.4
+# A width rises as if so many more degrees of freedom had agreed with it.
+CAUTION = 4.0
 # However well loads keep in step in the recording, they may stray by this share of their stated uncertainty.
 LEAST_DOUBT = 0.05
 
@@ -114,7 +116,13 @@ def _ratio(fit: Calibration, residuals: Floats, rows: Integers, largest: float =
     if expected < 0.01:
         return 1.0, np.inf
     observed = np.minimum(weights * residuals[rows] ** 2, largest * (chance.mean(axis=1) + 1e-300)).sum()
-    return float(observed / expected), max(np.log(SETTLED), chance.sum(axis=0).std() / expected)
+    # Few degrees of freedom are no reason to widen a prior.
+    ratio = (
+        min(observed / expected, max((observed + CAUTION) / (expected + CAUTION), 1))
+        if largest < np.inf
+        else observed / expected
+    )
+    return float(ratio), max(np.log(SETTLED), chance.sum(axis=0).std() / expected)
 
 
 def errors_left(fit: Calibration, priors: Priors, estimate: Parameters) -> tuple[float, float]:

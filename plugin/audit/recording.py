@@ -19,7 +19,10 @@ from gridsentry.conditioning.profile import column_quantiles, profile_of
 from gridsentry.grid.gain import Gain
 from gridsentry.grid.setup import Setup
 
-NO_FIT = "No step of the baseline fits the grid. Check that the readings belong to it, and their units."
+NO_FIT = (
+    "No step of the baseline fits the grid. Check that the readings belong to it, and their units and signs: "
+    "a bus's power is positive where it is drawn, and a branch's where it flows in."
+)
 # The readings are of another grid if this share of them misses at every point.
 MISFITTING_SHARE = 0.4
 # A meter that misses by much has a part of that in its moves too, and is trusted so much less.

@@ -42,10 +42,11 @@ class StatusSearch:
             for change in self._changes(channel)
             if (self._supplied(self._with(change)) >= supplied).all()
         )
-        costs = {change: cost(self._with(change)) for change in islice(possible, most)}
-        if costs:
-            now, best = cost(self.mistakes), min(costs, key=costs.__getitem__)
-            best, gain = self._climbed(best, costs.pop(best), now, cost)
+        if changes := list(islice(possible, most)):
+            now = cost(self.mistakes)
+            costs = dict(self._climbed(change, now, cost) for change in changes)
+            best = min(costs, key=costs.__getitem__)
+            gain = now - costs.pop(best)
             if gain > self._least + SIZE_PENALTY + to_beat:
                 close = [change for change in sorted(costs, key=costs.__getitem__) if now - costs[change] > gain / 2]
                 self._rivals[best.names] = close[:MOST_RIVALS]
@@ -85,15 +86,15 @@ class StatusSearch:
         changer = self._model.tap_changers.get(channel)
         return bool(changer.positions[0] <= value <= changer.positions[-1]) if changer else value in (0, 1)
 
-    def _climbed(self, change: Mistake, own: float, now: float, cost: Cost) -> tuple[Mistake, float]:
-        """Move a tap on for as long as that helps. Return the change and the χ² that it removes."""
-        step = change.estimate - self._value(change.names[0])
-        while self._is_possible(change.names[0], change.estimate + step):
+    def _climbed(self, change: Mistake, now: float, cost: Cost) -> tuple[Mistake, float]:
+        """Move a tap on for as long as that helps. Return the change and the χ² with it."""
+        step, own = change.estimate - self._value(change.names[0]), cost(self._with(change))
+        while own < now and self._is_possible(change.names[0], change.estimate + step):
             further = change._replace(estimate=change.estimate + step)
             if (new := cost(self._with(further))) >= own:
                 break
             change, own = further, new
-        return change, now - own
+        return change, own
 
     def _with(self, change: Mistake) -> list[Mistake]:
         others = [one for one in self.mistakes if one.names != change.names]

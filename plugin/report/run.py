@@ -6,11 +6,13 @@ import tomllib
 
 from gridsentry.base.wording import counted
 from gridsentry.report import verdict
+from gridsentry.report.audit import audit_section
 from gridsentry.report.gallery import Gallery
 from gridsentry.report.page import TEMPLATES, Table, render_page
 from gridsentry.report.published import published_section
 from gridsentry.report.score_table import score_tables
 from gridsentry.report.wording import duration_text, moment_text, steps_text
+from gridsentry.results.audits import baseline_audit
 from gridsentry.results.result import Result
 from gridsentry.results.verdicts import strays
 
@@ -27,7 +29,7 @@ def report_html(result: Result) -> str:
     timeline, heat_map, grid, close_ups = gallery.timeline(), gallery.heat_map(), gallery.grid(), gallery.close_ups()
     scores, methods = gallery.scores(), gallery.methods()
     anchors = {row: picture.anchor for row, picture in close_ups.items()}
-    detections = result.detections
+    detections, audit = result.detections, baseline_audit(result.tables)
     # A page that is forwarded should not say where its author keeps files.
     scenario = _FOLDERS.sub("", result.scenario or "")
     return render_page(
@@ -42,6 +44,7 @@ def report_html(result: Result) -> str:
         scored=result.summary["scored"],
         strays=verdict.detection_list(strays(result), anchors),
         excused=verdict.detection_list(detections[detections["verdict"] == "excused"], anchors),
+        audit=None if audit is None else audit_section(audit),
         score_tables=list(score_tables(result)),
         timeline=timeline,
         scores=scores,

@@ -13,8 +13,10 @@ import pandas as pd
 from pyarrow import ArrowException
 
 from gridsentry.base.errors import InputError
+from gridsentry.results.audits import baseline_audit
 from gridsentry.results.csv_files import csv_text, read_own_csv
 from gridsentry.results.file_names import (
+    AUDIT,
     DETECTIONS,
     MEASUREMENTS,
     REPORT,
@@ -85,6 +87,8 @@ def save_run(run: RunData, output: OutputFolder) -> None:
                 logger.warning("The table %r is saved as text: %s", name, error)
                 _write_parquet(_as_text(table), folder / TABLES / files[name])
         texts = {TRUTH: csv_text(run.truth), DETECTIONS: csv_text(run.detections), SCENARIO: run.scenario}
+        if (audit := baseline_audit(run.tables)) is not None:
+            texts[AUDIT] = csv_text(audit)
         for name, text in texts.items():
             if text is not None:
                 (folder / name).write_text(text, encoding="utf-8", newline="\n")
