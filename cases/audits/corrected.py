@@ -15,8 +15,11 @@ from gridsentry.cases.recordings.tag_map import Mapped
 if TYPE_CHECKING:
     from pandapower import pandapowerNet
 
-# What a wrong impedance scales: the resistance's column and the reactance's. A transformer has one factor for both.
-IMPEDANCE_COLUMNS = {"line": ("r_ohm_per_km", "x_ohm_per_km"), "trafo": ("vkr_percent", "vk_percent")}
+# What a wrong impedance scales: the columns of resistance, reactance and charging. A transformer has one factor.
+IMPEDANCE_COLUMNS = {
+    "line": (["r_ohm_per_km"], ["x_ohm_per_km"], ["c_nf_per_km", "g_us_per_km"]),
+    "trafo": (["vkr_percent", "vk_percent"],),
+}
 
 
 def corrected_map(tags: Mapping[str, Mapped], channels: Sequence[str], mistakes: Sequence[Mistake]) -> pd.DataFrame:
@@ -49,8 +52,8 @@ def corrected_grid(net: pandapowerNet, recorded: Collection[str], mistakes: Sequ
     for one in mistakes:
         if one.problem == IMPEDANCE:
             table, number = one.names[0].split(".")
-            for column, factor in zip(IMPEDANCE_COLUMNS[table], one.factors, strict=True):
-                net[table].loc[int(number), column] *= factor
+            for columns, factor in zip(IMPEDANCE_COLUMNS[table], one.factors, strict=False):
+                net[table].loc[int(number), columns] *= factor
         elif one.problem == STATUS and one.names[0] not in recorded:
             table, number, column = one.names[0].split(".")
             net[table].loc[int(number), column] = bool(one.estimate) if column in ON_OR_OFF else one.estimate

@@ -58,7 +58,7 @@ def checks(seed: int) -> Iterator[Check]:
 
 def healthy(case: str, overrides: dict[str, object]) -> tuple[Setup, Floats]:
     """A recording of the case without its events, and the right model. The noise is not stated."""
-    quiet = {"steps": STEPS, "baseline_steps": STEPS // 2, "campaign": None, "monitors": []}
+    quiet: dict[str, object] = {"steps": STEPS, "baseline_steps": STEPS // 2, "campaign": None, "monitors": []}
     scenario = load_scenario(case, quiet | overrides)
     readings = run_scenario(scenario).measurements
     unknown = np.full(readings.shape[1], np.nan)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gridsentry.audit.model_edits import scaled, series_parts
+from gridsentry.audit.model_edits import CONSTANTS, scaled, series_parts
 from gridsentry.audit.snapshot import LEVELS, Snapshot
 from gridsentry.base.arrays import Complexes, Flags, Floats, Integers
 from gridsentry.base.seeds import random_stream
@@ -31,13 +31,13 @@ class Pooled(NamedTuple):
     snapshots: Sequence[Snapshot]
     readings: Floats
     variances: Floats
-    # The logarithms by which gross mistakes scale the branches' resistances, and their reactances.
+    # The logarithms by which gross mistakes scale the branches' constants.
     logs: Floats
 
 
 @dataclass(frozen=True)
 class Parameters:
-    """`values` and their priors' `widths` list each channel's gain error, then each branch's log r, then its log x."""
+    """`values` and their priors' `widths` list each channel's gain error, then the branches' constants, as logs."""
 
     states: Sequence[Floats]
     values: Floats
@@ -48,7 +48,7 @@ class Parameters:
     doubt: float = 1.0
 
     def split(self, channels: int) -> tuple[Floats, Floats]:
-        return self.values[:channels], self.values[channels:].reshape(2, -1)
+        return self.values[:channels], self.values[channels:].reshape(CONSTANTS, -1)
 
 
 class Calibration:
@@ -113,13 +113,14 @@ class Calibration:
         return [made[id(one)] for _, one in self.pooled.snapshots]
 
     def flow_slopes(self, states: Sequence[Floats]) -> Complexes:
-        """By point, r or x, branch and end: the derivative of the end's power by the logarithm."""
+        """By point, constant, branch and end: the derivative of the end's power by the logarithm."""
         slopes = []
         for equations, state in zip(self._equations, states, strict=True):
             parts, impedances = series_parts(equations.admittances, self.is_line)
             shares = np.divide(impedances.real, impedances, out=np.zeros_like(impedances), where=impedances != 0)
             flows = end_powers(equations.network, parts, state)
-            slopes.append([-flows * np.conj(share)[:, None] for share in (shares, 1 - shares)])
+            charging = end_powers(equations.network, equations.admittances - parts, state) * self.is_line[:, None]
+            slopes.append([*(-flows * np.conj(share)[:, None] for share in (shares, 1 - shares)), charging])
         return np.array(slopes)
 
     def effects(self, readings: Floats, slopes: Complexes) -> sparse.csr_array:
@@ -128,9 +129,10 @@ class Calibration:
         each = np.tile(np.arange(channels), points)
         gains = sparse.csr_array((np.nan_to_num(readings).ravel(), each, np.arange(len(each) + 1)))
         branches = len(self.is_line)
-        columns = np.broadcast_to(np.arange(branches)[:, None, None] + [0, branches], (points, branches, 2, 2))
-        entries = (slopes.transpose(0, 2, 3, 1).ravel(), columns.ravel(), np.arange(0, columns.size + 1, 2))
-        powers = sparse.csr_array(entries, shape=(self.ends.shape[1], 2 * branches))
+        columns = np.arange(branches)[:, None, None] + branches * np.arange(CONSTANTS)
+        columns = np.broadcast_to(columns, (points, branches, 2, CONSTANTS))
+        entries = (slopes.transpose(0, 2, 3, 1).ravel(), columns.ravel(), np.arange(0, columns.size + 1, CONSTANTS))
+        powers = sparse.csr_array(entries, shape=(self.ends.shape[1], CONSTANTS * branches))
         return sparse.hstack([self.channels @ gains, sparse.csr_array((self.ends @ powers).real)], format="csr")
 
     @cached_property

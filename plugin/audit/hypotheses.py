@@ -14,6 +14,7 @@ from scipy import sparse
 from gridsentry.audit.calibration import Calibration, standardised
 from gridsentry.audit.links import Links
 from gridsentry.audit.mistakes import IMPEDANCE, OFFSET, SCALE, SIGN, STATUS, SWAPPED, Mistake
+from gridsentry.audit.model_edits import CONSTANTS
 from gridsentry.audit.selection import AS_GOOD, Hypothesis, Quadratic, options, select
 from gridsentry.base.arrays import Flags, Floats, Integers
 from gridsentry.channels import measure_of
@@ -89,7 +90,7 @@ class Search:
         basis, undone = self._basis(channels, branches, links)
         now = self._quadratic(basis)
         problem = now._replace(pulls=now.pulls + now.curvature @ undone)
-        sizes = [self._points] * len(channels) + [2] * len(branches) + [2 * self._points] * len(links)
+        sizes = [self._points] * len(channels) + [CONSTANTS] * len(branches) + [2 * self._points] * len(links)
         places = iter(np.split(np.arange(len(undone)), np.cumsum(sizes)))
         of_channels: dict[int, Integers] = dict(zip(channels.tolist(), places, strict=False))
         hypotheses = [one for channel, own in of_channels.items() for one in self._of_meter(now, channel, own)]
@@ -124,8 +125,8 @@ class Search:
             ],
             axis=0,
         )
-        pulls = (fit.by_parameter.T @ fit.pulls)[len(self._meters) :].reshape(2, len(self._branches), -1)
-        by_branch = np.max([*standardised(pulls), standardised(pulls.sum(axis=0))], axis=0)
+        pulls = (fit.by_parameter.T @ fit.pulls)[len(self._meters) :].reshape(CONSTANTS, len(self._branches), -1)
+        by_branch = np.max([*standardised(pulls), *standardised(pulls.cumsum(axis=0)[1:])], axis=0)
         by_branch *= [name.startswith(("line.", "trafo.")) for name in self._branches]
         pulls = (self._links.flows(fit).T @ fit.pulls).reshape(points, 2, -1, fit.pulls.shape[1])
         by_link = np.maximum(
@@ -150,7 +151,7 @@ class Search:
         fit, count, each = self._fit, len(self._meters), np.arange(self._points)
         columns = [
             fit.channels[:, (channels[:, None] + count * each).ravel()],
-            -fit.by_parameter[:, count + (branches[:, None] + [0, len(self._branches)]).ravel()],
+            -fit.by_parameter[:, count + (branches[:, None] + len(self._branches) * np.arange(CONSTANTS)).ravel()],
             self._links.flows(fit)[:, (links[:, None] + len(self._links) * np.arange(2 * self._points)).ravel()],
         ]
         basis = sparse.hstack(columns, format="csc")
@@ -197,12 +198,15 @@ class Search:
 
     def _of_branch(self, branch: int, entries: Integers) -> Iterator[Hypothesis]:
         sized = self._penalty + SIZE_PENALTY
-        shapes = [(np.ones((2, 1)), sized)]
+        each = np.eye(CONSTANTS)
+        shapes = [(each[:, :2].sum(axis=1, keepdims=True), sized)]
         if self._fit.is_line[branch]:
-            shapes += [(np.eye(2)[:, [part]], sized + UNUSUAL_PENALTY) for part in (0, 1)]
-            shapes += [(np.eye(2), sized + SIZE_PENALTY)]
+            # A wrong length, one wrong constant, or a wrong type of line.
+            shapes += [(np.ones((CONSTANTS, 1)), sized - UNUSUAL_PENALTY)]
+            shapes += [(each[:, [part]], sized + UNUSUAL_PENALTY) for part in range(CONSTANTS)]
+            shapes += [(each[:, :count], sized + (count - 1) * SIZE_PENALTY) for count in (2, CONSTANTS)]
         for free, penalty in shapes:
-            yield Hypothesis(IMPEDANCE, (self._branches[branch],), entries, np.zeros(2), free, penalty)
+            yield Hypothesis(IMPEDANCE, (self._branches[branch],), entries, np.zeros(CONSTANTS), free, penalty)
 
     def _of_link(self, link: int, entries: Integers) -> Hypothesis:
         """Any flow through it: what a wrong status adds, and more."""
@@ -254,7 +258,7 @@ class Search:
             step = one.free @ sizes - now
             logs = np.clip(now + step / max(np.abs(step).max(), 1), -5, 5) * one.free.any(axis=1)
             factor = float(np.exp(logs[np.abs(logs).argmax()]))
-            factors = (float(np.exp(logs[0])), float(np.exp(logs[1])))
+            factors = tuple(np.exp(logs).tolist())
             return mistake._replace(estimate=factor, factors=factors, is_small=abs(factor - 1) <= SMALL_IMPEDANCE)
         channel = self._meters.index(names[0])
         raw, noise = self._raw[:, channel], self._noise[channel]

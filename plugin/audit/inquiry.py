@@ -9,7 +9,7 @@ import numpy as np
 from gridsentry.audit.calibration import Calibration, Parameters, Pooled, standardised
 from gridsentry.audit.hypotheses import Search, least_gain
 from gridsentry.audit.mistakes import CLOCK, IMPEDANCE, Mends, Mistake, mends_of
-from gridsentry.audit.model_edits import with_statuses
+from gridsentry.audit.model_edits import CONSTANTS, with_statuses
 from gridsentry.audit.priors import Priors
 from gridsentry.audit.recording import Recording
 from gridsentry.audit.snapshot import LEVELS, Snapshot, robust_states, snapshots_of
@@ -55,9 +55,9 @@ class Inquiry:
 
     @property
     def logs(self) -> Floats:
-        """The logarithms by which gross mistakes scale the branches' resistances, and their reactances."""
+        """The logarithms by which gross mistakes scale the branches' resistances, reactances and charging."""
         elements = self.setup.model.branches.elements
-        logs = np.zeros((2, len(elements)))
+        logs = np.zeros((CONSTANTS, len(elements)))
         for one in self._found:
             if one.problem == IMPEDANCE:
                 logs[:, elements.index(one.names[0])] = np.log(one.factors)

@@ -23,8 +23,8 @@ class Mistake(NamedTuple):
     estimate: float = np.nan
     # The root of the χ² that mending it removes.
     evidence: float = 0.0
-    # For an impedance, the factors of resistance and reactance. For a status, the value that was given.
-    factors: tuple[float, float] = (1.0, 1.0)
+    # For an impedance, the factors of resistance, reactance and charging. For a status, the value that was given.
+    factors: tuple[float, ...] = ()
     given: float = np.nan
     # Other places where the same problem would explain the readings as well.
     rivals: tuple[str, ...] = ()

@@ -8,6 +8,9 @@ import numpy as np
 from gridsentry.base.arrays import Complexes, Flags, Floats
 from gridsentry.grid.model import GridModel
 
+# A branch's resistance, reactance and charging.
+CONSTANTS = 3
+
 
 def series_parts(admittances: Complexes, is_line: Flags) -> tuple[Complexes, Complexes]:
     """Each branch's matrix without its shunt admittance, and its series impedance. Both are zero if it is open."""
@@ -20,10 +23,12 @@ def series_parts(admittances: Complexes, is_line: Flags) -> tuple[Complexes, Com
 
 
 def scaled(admittances: Complexes, is_line: Flags, factors: Floats) -> Complexes:
-    """`factors` has a row for the branches' resistances, and one for their reactances."""
+    """`factors` has a row each for the branches' resistances, their reactances and, if given, the lines' charging."""
     parts, old = series_parts(admittances, is_line)
     new = old.real * factors[0] + 1j * old.imag * factors[1]
-    return admittances + parts * np.divide(old - new, new, out=np.zeros_like(old), where=old != 0)[:, None, None]
+    series = parts * np.divide(old - new, new, out=np.zeros_like(old), where=old != 0)[:, None, None]
+    charging = (factors[2:].prod(axis=0) - 1) * is_line
+    return admittances + series + (admittances - parts) * charging[:, None, None]
 
 
 def with_impedances(model: GridModel, factors: Floats) -> GridModel:

@@ -25,7 +25,7 @@ CAUTION = 4.0
 LEAST_DOUBT = 0.05
 
 
-@dataclass
+@dataclass(eq=False)
 class Component:
     """Parameters that share one prior."""
 
@@ -33,20 +33,21 @@ class Component:
     guess: float
     limit: float
     width: float = 0.0
-    # A width that keeps falling is tried at zero, but only once.
+    # A width that keeps falling is tried at zero, but only twice.
     falls: int = 0
-    was_dropped: bool = False
+    drops: int = 0
 
 
 class Priors:
     """Maximises the evidence by MacKay's rule: a variance is scaled by its residuals' squares over those of chance."""
 
     def __init__(self, measures: Sequence[str], is_line: Flags) -> None:
-        kinds = np.concatenate([measures, np.where(np.tile(is_line, 2), "line", "")])
+        kinds = np.concatenate([measures, *(np.where(is_line, kind, "") for kind in ("line", "line", "charging"))])
         self.voltages = Component(kinds == "vm_pu", *VOLTAGE_WIDTHS)
         self.powers = Component(np.isin(kinds, ["p_mw", "q_mvar", "i_ka"]), *POWER_WIDTHS)
         self.lines = Component(kinds == "line", *LINE_WIDTHS)
-        self._components = (self.voltages, self.powers, self.lines)
+        self._charging = Component(kinds == "charging", *LINE_WIDTHS)
+        self._components = (self.voltages, self.powers, self.lines, self._charging)
         self.doubt = 1.0
 
     @property
@@ -58,14 +59,15 @@ class Priors:
         absent = [one for one in self._components if not one.width]
         squares = (fit.by_parameter.T @ fit.pulls) ** 2 if absent else np.empty(0)
         found = [one for one in absent if _exceeds_chance(squares[one.members])]
-        for one in found:
+        # Charging is small beside the other errors, which pass for it until they are fitted.
+        for one in [one for one in found if one is not self._charging] or found:
             one.width = one.guess
         return bool(found)
 
     def reconsider(self) -> None:
         """A width that came back may have done so for a mistake that is now mended."""
         for one in self._components:
-            one.was_dropped = False
+            one.drops = 0
 
     def excess(self, fit: Calibration) -> float:
         """How many times too small the variances may still be."""
@@ -83,8 +85,8 @@ class Priors:
             if abs(2 * np.log(width / one.width)) > tolerance:
                 one.width, has_moved = width, True
             one.falls = one.falls + 1 if ratio < 1 else 0
-            if one.falls >= 2 and one.width < one.guess / 2 and not one.was_dropped:
-                one.guess, one.width, one.was_dropped, has_moved = one.width, 0.0, True, True
+            if one.falls >= 2 and one.width < one.guess / 2 and one.drops < 2:
+                one.guess, one.width, one.drops, has_moved = one.width, 0.0, one.drops + 1, True
         ratio, tolerance = _ratio(fit, residuals, np.flatnonzero(fit.is_nominal), np.inf)
         doubt = max(self.doubt * np.sqrt(ratio), LEAST_DOUBT)
         if abs(2 * np.log(doubt / self.doubt)) > tolerance:

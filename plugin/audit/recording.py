@@ -29,6 +29,8 @@ MISFITTING_SHARE = 0.4
 SHARE_IN_MOVES = 0.1
 # At first, noise is taken to last for no more than about this many steps.
 USUAL_MEMORY = 4.0
+# No real meter is so steady that a mean of more independent readings than this would tell more.
+MOST_AVERAGED = 50
 
 
 class Recording:
@@ -192,5 +194,7 @@ class Recording:
             noise = layout.by_channel(layout.meters.sigmas(self.noise), 0, is_deviation=True)
             # A reading that is held or rounded errs alike at all steps of a point.
             held = self._least**2 * 4 / (1 + steps * (1 - self._repeats))
-            variances[number] = np.maximum(noise**2 * np.minimum(memory / np.maximum(steps, 1), 1), held)
+            variances[number] = np.maximum(
+                noise**2 * np.clip(memory / np.maximum(steps, 1), 1 / MOST_AVERAGED, 1), held
+            )
         return raw, fitted, variances

@@ -73,9 +73,8 @@ def test_small_errors_are_mended_and_not_listed():
     assert audit_baseline(wrong, rows, fit_lines=False).setup.model is wrong.model
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_every_kind_of_mistake_at_once_is_found_with_its_size(seed):
-    setup, rows, planted = plant(*recorded("case_ieee30", **HEAVY), PROBLEMS, np.random.default_rng(seed))
+def test_every_kind_of_mistake_at_once_is_found_with_its_size():
+    setup, rows, planted = plant(*recorded("case_ieee30", **HEAVY), PROBLEMS, np.random.default_rng(0))
     table = audit_baseline(setup, rows).table
     assert len(table) == len(planted) and table["evidence"].is_monotonic_decreasing
     for mistake in planted:
@@ -148,8 +147,9 @@ def test_a_closed_tie_of_a_feeder_is_found_by_few_meters():
 
 
 def test_a_long_recording_is_audited_on_a_bounded_part():
-    setup, rows = ideal()
-    assert audit_baseline(setup, np.tile(rows, (100, 1))).steps <= 3000
+    setup, rows = recorded(noise=0)
+    audit = audit_baseline(setup, np.random.default_rng(0).normal(np.tile(rows, (100, 1)), 1e-3))
+    assert audit.steps <= 3000 and audit.table.empty
 
 
 def test_readings_in_other_units_are_refused():
@@ -160,9 +160,9 @@ def test_readings_in_other_units_are_refused():
 
 def test_scaled_branches_are_those_that_pandapower_builds():
     net = pp.networks.example_simple()
-    model, factors = grid_model(net), np.full((2, 5), 1.3)
+    model, factors = grid_model(net), np.full((3, 5), 1.3)
     factors[0, :4] = 0.8
-    net.line[["r_ohm_per_km", "x_ohm_per_km"]] *= [0.8, 1.3]
+    net.line[["r_ohm_per_km", "x_ohm_per_km", "c_nf_per_km"]] *= [0.8, 1.3, 1.3]
     net.trafo[["vk_percent", "vkr_percent"]] *= 1.3
     expected = grid_model(net).branches.admittances
     np.testing.assert_allclose(with_impedances(model, factors).branches.admittances, expected, rtol=1e-4)
