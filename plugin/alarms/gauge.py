@@ -7,7 +7,6 @@ import numpy as np
 from gridsentry.base.arrays import Floats
 from gridsentry.normal.cycle import Cycle
 from gridsentry.normal.forecaster import Forecaster
-from gridsentry.normal.moves import VARIATION
 
 # A change's level is a running mean of about this many steps.
 MEAN_STEPS = 16
@@ -15,13 +14,13 @@ _LAGS = 4 ** np.arange(6)
 
 
 class Gauge:
-    """The least-squares amount of a `direction`, beside `others` that are known only roughly.
+    """The least-squares amount of a `direction`, beside `others` that the readings may hold by chance.
 
     Its wander is measured on the history, so it holds whatever the model has missed.
     """
 
     def __init__(self, forecaster: Forecaster, cycle: Cycle, direction: Floats, others: Sequence[Floats]) -> None:
-        model, others = forecaster.model, [2 * VARIATION * other for other in others]
+        model = forecaster.model
         covariance = model.wander_covariance
         nuisances = [*others, *forecaster.familiar.directions]
         weights = (covariance.inflated(directions=nuisances) if nuisances else covariance).solve(direction)

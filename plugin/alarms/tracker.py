@@ -246,8 +246,13 @@ class Tracker(Alarm):
             self._end(change, outcome)
 
     def _may_echo(self, change: Change) -> bool:
-        """Only a cycle tells what the readings would have been without the change."""
-        return len(self._changes) == 1 and change.episode.age >= AGES and self._forecaster.cycle.period > 1
+        """Only a cycle tells what the readings would have been without a change, and only if it came alone.
+
+        Step evidence is too short to make much of an echo.
+        """
+        forecaster, episode = self._forecaster, change.episode
+        alone = len(self._changes) == 1 and episode is self.episodes[-1]
+        return alone and episode.age >= AGES and not forecaster.is_scored and forecaster.cycle.period > 1
 
     def _follow_course(self, change: Change) -> None:
         forecaster = self._forecaster
@@ -267,8 +272,10 @@ class Tracker(Alarm):
             if place.evidence > change.evidence * (1 if young else 1 / GROWTH):
                 change.aim(forecaster, place)
         if change.gauge is None:
-            others = [other.offset for other in self._changes if other is not change]
-            change.gauge = Gauge(forecaster, change.cycle, change.direction, [*others, *forecaster.operated])
+            others = [2 * VARIATION * other.offset for other in self._changes if other is not change]
+            # A set point may glide back from an operation unseen, which would hold a modest change's alarm for good.
+            others += [(2 * VARIATION if change.strong else 1) * one for one in forecaster.operated]
+            change.gauge = Gauge(forecaster, change.cycle, change.direction, others)
 
     def _describe(self, change: Change, moved: bool) -> None:
         episode = change.episode

@@ -172,6 +172,8 @@ class Forecaster:
         history, cycle = self.history, self.cycle
         times = history.latest_times(history.capacity)
         rows, changed = history.at(times), (history.now - steps < times) & (times <= history.now - kept)
+        earlier = ~history.normal[times % history.capacity] & (times <= history.now - steps)
+        rows[earlier] = cycle.at(times[earlier])
         rows[changed] -= np.outer((rows[changed] - cycle.at(times[changed])) @ weights, direction)
         self._hand_out(self.filter.jump.total)
         self._use(Filter(self.model, exponential_means(rows[:-1]) + self.offset))

@@ -85,6 +85,9 @@ class ScanMonitor:
 
     def learn(self, values: Floats, quiet: bool) -> None:
         forecaster, steps = self.forecaster, self.forecaster.steps
+        if self._evidence is not steps:
+            # The tracker has just had the model fitted again.
+            self._take_model()
         if not forecaster.since_restart and (
             forecaster.accepted == forecaster.restarted
             or (not quiet and forecaster.changes.any() and forecaster.sudden)

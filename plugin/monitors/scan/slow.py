@@ -56,7 +56,9 @@ class LevelRange:
 
     def evidence(self, rows: Floats, times: Integers, changes: Floats, dormant: Floats) -> float:
         """A level is out of range if it is so as it is, without the open `changes`, and without `dormant` ones too."""
-        level = (rows - self._cycle.at(times)).sum(axis=0) / len(rows)
+        rows = rows - self._cycle.at(times)
+        # Without the extremes, a spike moves no level.
+        level = (rows.sum(axis=0) - rows.max(axis=0) - rows.min(axis=0)) / (len(rows) - 2)
         known = changes.any() or dormant.any()
         levels = self._columns(np.array([level, level - changes, level - changes - dormant]) if known else level[None])
         return AT_MARGIN * float(((np.abs(levels - self._centre) - self._half) / self._margin).max(axis=1).min())

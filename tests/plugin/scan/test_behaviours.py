@@ -103,3 +103,19 @@ def test_a_spike_that_is_over_does_not_swell_into_the_next_event():
     rows[100, :3] += [400, -300, 200]
     rows[102, 10:13] += [400, -300, 200]
     assert {100, 102} <= set(watch([ScanMonitor()], rows, baseline_steps=90).result().detections["start"])
+
+
+def test_a_spike_is_no_change_of_level():
+    rows = np.random.default_rng(0).standard_t(4, size=(1100, 40))
+    rows[1000, 3] += 80
+    scores = watch([ScanMonitor()], rows, baseline_steps=900).result().scores
+    assert (scores["scan.score"] < scores["scan.threshold"]).loc[1003:1040].all()
+
+
+def test_a_slow_change_may_become_normal_with_another_number_of_factors():
+    random = np.random.default_rng(1)
+    rows = random.normal(size=(900, 12))
+    rows[500:] += 0.2 * np.sin(np.arange(400) / 9)[:, None] * np.arange(400)[:, None] * random.normal(size=12)
+    result = watch([ScanMonitor()], rows, baseline_steps=400, hold_steps=100).result()
+    assert result.summary["monitors"]["scan"]["error"] is None
+    assert "new_normal" in set(result.detections["outcome"])
