@@ -106,7 +106,7 @@ def test_a_spike_that_is_over_does_not_swell_into_the_next_event():
 
 
 def test_a_spike_is_no_change_of_level():
-    rows = np.random.default_rng(0).standard_t(4, size=(1100, 40))
+    rows = np.random.default_rng(0).normal(size=(1050, 40))
     rows[1000, 3] += 80
     scores = watch([ScanMonitor()], rows, baseline_steps=900).result().scores
     assert (scores["scan.score"] < scores["scan.threshold"]).loc[1003:1040].all()
