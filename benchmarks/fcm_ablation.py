@@ -77,8 +77,8 @@ def _false_alarms(random: np.random.Generator) -> Iterator[Row]:
     one_cluster = {"one cluster": {"clusters": 1}}
     for work, case, overrides, variants in (
         ("drifting load", paper.OVERHEATING, paper.DRIFT, one_cluster | {"no learning": {"learning": False}}),
-        ("three regimes", paper.REGIMES, {"events": [], "steps": 2500}, one_cluster),
-        ("rare switches", paper.REGIMES, paper.RARE_SWITCHES | {"events": [], "steps": 2500}, one_cluster),
+        ("three regimes", paper.REGIMES, paper.THREE_REGIMES | {"events": [], "steps": 2500}, one_cluster),
+        ("rare switches", paper.REGIMES, {"events": [], "steps": 2500}, one_cluster),
     ):
         results = [paper.run(case, random, overrides | _monitors(variants)) for _ in range(2)]
         rates = [Tally.of(results, f"m{row}").false_alarms_per_1000 for row in range(len(variants) + 1)]

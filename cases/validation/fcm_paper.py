@@ -21,8 +21,8 @@ DELAY_RUNS, FORECAST_RUNS, REGIME_RUNS = 6, 2, 3
 DRIFT = {"steps": 2000, "baseline_steps": 500, "background.slope": 0.3 * 0.9 / 2000, "events": []}
 LOAD_NOISE = {"background.load_noise": 0.01, "background.load_noise_memory": 0.95}
 LASTING_STEPS = 100
-# Every monitor learns jumps that recur in the baseline. With one switch in it, only the clusters know the regimes.
-RARE_SWITCHES = {"background.levels": [0.7, 1.0], "background.dwell_steps": 300}
+# Every monitor learns jumps that recur in the baseline. With the case's one switch, only the clusters know the regimes.
+THREE_REGIMES = {"background.levels": [0.7, 1.0, 1.2], "background.dwell_steps": 40}
 
 
 def checks(seed: int) -> Iterator[Check]:
@@ -112,12 +112,12 @@ def _alarms_at_switches(results: list[Result], overrides: dict[str, Any], monito
 
 
 def _regimes(random: np.random.Generator) -> Iterator[Check]:
-    rare = [run(REGIMES, random, RARE_SWITCHES) for _ in range(REGIME_RUNS)]
-    (ours, switches), (one, _) = (_alarms_at_switches(rare, RARE_SWITCHES, name) for name in ("fcm", "one-cluster"))
+    rare = [run(REGIMES, random, {}) for _ in range(REGIME_RUNS)]
+    (ours, switches), (one, _) = (_alarms_at_switches(rare, {}, name) for name in ("fcm", "one-cluster"))
     what = "two regimes, with one switch in the baseline: alarms at a switch"
     yield Check(what, f"{ours} of {switches}", f"0, and fewer than one cluster's {one}", passed=bool(ours == 0 < one))
-    results = [run(REGIMES, random, {"monitors": [{"kind": "fcm"}]}) for _ in range(REGIME_RUNS)]
-    raised, switches = _alarms_at_switches(results, {}, "fcm")
+    results = [run(REGIMES, random, THREE_REGIMES | {"monitors": [{"kind": "fcm"}]}) for _ in range(REGIME_RUNS)]
+    raised, switches = _alarms_at_switches(results, THREE_REGIMES, "fcm")
     yield Check("three regimes: alarms at a switch", f"{raised} of {switches}", "0", passed=not raised)
     rate = Tally.of(results, "fcm").false_alarms_per_1000
     yield Check("three regimes: false alarms per 1000", f"{rate:.2f}", "≤ 1.5", passed=bool(rate <= 1.5))

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from gridsentry.cases import Sweep, load_scenario, run_scenario
-from gridsentry.cases.validation.fcm_paper import RARE_SWITCHES, forecast_errors
+from gridsentry.cases.validation.fcm_paper import forecast_errors
 
 
 def run(case, **overrides):
@@ -53,7 +53,7 @@ def test_a_fault_is_diagnosed_beside_one_that_stands():
 
 
 def test_clusters_earn_their_place_where_the_baseline_shows_one_switch():
-    found = run("fcm-regimes", **RARE_SWITCHES | {"steps": 700, "events.0.start": 650, "events.0.stop": 670}).detections
+    found = run("fcm-regimes", **{"steps": 700, "events.0.start": 650, "events.0.stop": 670}).detections
     starts = found.groupby("monitor")["start"].agg(set)
     assert 650 in starts["fcm"]
     assert 600 in starts["one-cluster"] - starts["fcm"]
