@@ -13,6 +13,7 @@ from gridsentry.cases import tables
 from gridsentry.cases.curves import CURVES
 from gridsentry.cases.scenario.schema import Background, Scenario
 from gridsentry.channels import element_of, is_status, measure_of, parse_channel
+from gridsentry.controllers.engines.opendss.shapes import LOAD_SHAPES
 from gridsentry.results.scoring import SECONDS_PER_DAY
 from gridsentry.simulation.backgrounds import NOISY_TABLES, LoadProfile, TableProfile
 from gridsentry.simulation.tables import Grid
@@ -53,8 +54,10 @@ def make_profile(net: Grid, scenario: Scenario) -> Profile:
             raise InputError("SimBench's profiles have steps of 900 seconds. Leave `step_seconds` out.")
         values, targets, time = _simbench_profiles(net, background.first_row, scenario.steps)
         return Profile(background, SIMBENCH_STEP_SECONDS, time, TableProfile(net, values, targets))
+    if name == LOAD_SHAPES:
+        return _load_shapes(net, scenario, background)
     if not Path(name).suffix:
-        raise unknown("profile", name, [*CURVES, SIMBENCH])
+        raise unknown("profile", name, [*CURVES, SIMBENCH, LOAD_SHAPES])
     values, time, step_seconds = _users_profiles(scenario, name)
     _refuse_zero_scaling(net, values)
     rows = _rows(len(values), background.first_row, scenario.steps)
@@ -77,6 +80,19 @@ def _curve(net: Grid, scenario: Scenario, background: Background, given: dict[st
     # The daily period follows `step_seconds`, so writing it out would pin it.
     stated = {key: value for key, value in settings.items() if key in given or (name, key) != ("daily", "period_steps")}
     return Profile(background.model_copy(update=stated), step_seconds, None, writer)
+
+
+def _load_shapes(net: Grid, scenario: Scenario, background: Background) -> Profile:
+    """As in OpenDSS, the clock has advanced by one step when the first is solved."""
+    step_seconds = scenario.step_seconds or DEFAULT_STEP_SECONDS
+    hours = (background.first_row + 1 + np.arange(scenario.steps)) * step_seconds / 3600
+    values, targets = net[LOAD_SHAPES](hours) if LOAD_SHAPES in net else (None, {})
+    if not targets:
+        raise InputError(
+            f"The profile {LOAD_SHAPES!r} needs an OpenDSS feeder whose loads have a `daily` or a `yearly` shape. "
+            f"Choose from: {', '.join(CURVES)}, or a file."
+        )
+    return Profile(background, step_seconds, writer=TableProfile(net, values, targets))
 
 
 def _refuse_keys(profile: str, given: dict[str, Any], allowed: list[str]) -> None:

@@ -5,7 +5,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from scipy.sparse import csc_array
 from scipy.sparse.linalg import SuperLU, splu
 
 from gridsentry.controllers.engines.opendss.circuit import CONTROLS_OFF, Circuit
+from gridsentry.controllers.engines.opendss.shapes import LOAD_SHAPES, read_shapes
 from gridsentry.simulation.effects import PHASES
 from gridsentry.simulation.phases import BRANCH_SIDES
 from gridsentry.simulation.tables import describe_grid
@@ -65,6 +66,8 @@ class Description:
         tables = {table: pd.DataFrame(list(rows.values()), list(rows)) for table, rows in self._rows.items()}
         load_mw = sum(abs(row["p_mw"]) for row in self._rows["load"].values())
         self.grid = describe_grid(f_hz=circuit.solution.Frequency, sn_mva=load_mw or 1.0, **tables)
+        shaped = {table: [part.name for part in self.parts[table]] for table in ("load", "sgen", "gen")}
+        self.grid = {**self.grid, LOAD_SHAPES: partial(read_shapes, circuit, self.grid, shaped)}
         controlled = {"trafo": self.regulators, "trafo3w": self.regulators, "shunt": switched}
         self.operated = [
             (table, row)

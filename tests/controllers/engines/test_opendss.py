@@ -6,6 +6,7 @@ import pytest
 from feeders import ORCHARD, Driven, ieee
 
 from gridsentry.base.errors import InputError
+from gridsentry.cases import run_scenario
 from gridsentry.controllers.engines.opendss import library
 from gridsentry.controllers.engines.opendss.engine import OpenDssEngine
 from gridsentry.simulation.effects import (
@@ -44,6 +45,7 @@ class ByHand:
             "Load": ("load", 1, ""),
             "Capacitor": ("shunt", 1, ""),
             "PVSystem": ("sgen", -1, ""),
+            "Generator": ("sgen", -1, ""),
             "Vsource": ("ext_grid", -1, ""),
         }
         for element in circuit.ActiveCktElement:
@@ -247,6 +249,26 @@ def test_a_load_takes_any_series_of_powers(tmp_path):
         assert values[["load.l.p_mw", "load.l.q_mvar"]].tolist() == pytest.approx(
             [scaling * p_mw, scaling * q_mvar], abs=1e-6
         )
+
+
+def test_the_feeders_own_shapes_are_followed_as_in_yearly_mode(tmp_path):
+    feeder_of(
+        tmp_path,
+        "new loadshape.day npts=3 interval=0.5 mult=[0.2 1 0.6]\n"
+        "new loadshape.both npts=4 minterval=20 mult=[0.3 0.9 0.5 0.7] qmult=[0.1 0.2 0.8 0.4]\n"
+        "new loadshape.kw npts=3 interval=0 hour=[0 0.4 1.1] mult=[50 300 120] useactual=yes\n"
+        "new load.d bus1=b kv=12.47 kw=400 kvar=100 daily=day\nnew load.y like=d yearly=both\n"
+        "new load.f like=d status=fixed\nnew load.a bus1=b kv=12.47 pf=0.9 daily=kw\n"
+        "new generator.g bus1=b kv=12.47 kw=90 pf=0.95 yearly=day\n"
+        "new pvsystem.p bus1=b kv=12.47 kva=300 pmpp=290 irradiance=1 %cutout=0 yearly=day\ncalcv",
+    )
+    meters = {"set": ["load.*.?_a_m*", "sgen.*.p_a_mw"], "noise": 0}
+    table = {"grid": str(tmp_path / "feeder.dss"), "steps": 10, "step_seconds": 800, "monitors": [], "meters": meters}
+    ours = run_scenario(table | {"background": {"profile": "loadshapes"}}).measurements
+    hand = ByHand(tmp_path / "feeder.dss")
+    hand.dss.Text.Command = "set mode=yearly number=1 stepsize=800"
+    theirs = pd.DataFrame([hand.type("") for _ in range(10)])
+    pd.testing.assert_frame_equal(ours, theirs[ours.columns].set_axis(ours.index), atol=1e-6, check_names=False)
 
 
 def test_a_line_keeps_its_units_and_its_geometry_when_it_is_struck(tmp_path):
