@@ -18,6 +18,8 @@ _STRUCK = np.array([[phase in choice for phase in "abc"] for choice in CHOICES],
 MEASURES = ("p_mw", "i_ka", "vm_pu", "q_mvar", "va_degree")
 # A meter has moved if it is out by this many deviations of its noise, and by this share of the most.
 MOVED, LARGE_SHARE = 3.0, 0.25
+# A phase that loses this much of its voltage is the one. The powers then move on all phases.
+COLLAPSED_PU = 0.7
 # Voltages cannot tell every pair from a single phase, nor a loss of load from a gain, so the rarer must fit better.
 RARER = 0.9
 
@@ -48,6 +50,10 @@ class PhaseNamer:
 
     def name(self, move: Floats, noise: Floats) -> str | None:
         """The phases whose pattern fits best, at the terminals that moved. None if no meter of a single phase did."""
+        if "vm_pu" in self._places:
+            falls = -np.append(move, 0)[self._places["vm_pu"]].min(axis=0)
+            if falls.max() > COLLAPSED_PU:
+                return "".join(phase for phase, fall in zip("abc", falls, strict=True) if fall > COLLAPSED_PU)
         deviations = np.append(np.abs(move / noise), 0)
         # A change too small to stand out anywhere is judged where it is largest.
         least = min(MOVED, deviations.max())

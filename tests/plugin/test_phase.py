@@ -12,7 +12,8 @@ LINE = [f"line.l.p_{phase}_from_mw" for phase in "abc"]
 
 
 def named(moves):
-    return PhaseNamer(list(moves)).name(np.array(list(moves.values()), float), np.ones(len(moves)))
+    """Each move is in deviations of a noise of 0.001."""
+    return PhaseNamer(list(moves)).name(np.array(list(moves.values())) / 1000, np.full(len(moves), 1e-3))
 
 
 @pytest.mark.parametrize("phases", ["a", "b", "c", "abc"])
@@ -26,13 +27,14 @@ def test_voltages_name_the_phase_though_another_moves_further(phases, own, mutua
 @pytest.mark.parametrize(
     ("moves", "phases"),
     [
-        (dict(zip(BUS, [730, -980, 730], strict=True)), "b"),
+        (dict(zip([*BUS, *LINE], [730, -980, 730, 400, -600, 300], strict=True)), "b"),
+        (dict(zip(BUS, [220, -400, 220], strict=True)), "b"),
         (dict(zip([*BUS, *LINE], [0, 13, -47, 1, -9, -10], strict=True)), "bc"),
         ({"bus.y.vm_a_pu": 9} | dict.fromkeys(BUS, 0), "a"),
         (dict(zip(LINE, [0.1, 0, 2], strict=True)), "c"),
         ({"bus.x.vm_pu": 20} | dict.fromkeys(BUS, 1), None),
     ],
-    ids=["no ground", "powers first", "one meter", "a small change", "a balanced meter"],
+    ids=["no ground, bolted", "no ground", "powers first", "one meter", "a small change", "a balanced meter"],
 )
 def test_the_phases_of_a_move(moves, phases):
     assert named(moves) == phases
