@@ -111,7 +111,13 @@ class Feed:
         """Fit one, and return what known operations have added to each row of the baseline."""
         context, statuses = self._context, conditioned.held[:, self._statuses]
         self.forecaster = forecaster = Forecaster(
-            conditioned.meters, statuses, conditioned.skipped, context.meters, self._status_names, context.noise
+            conditioned.meters,
+            statuses,
+            conditioned.skipped,
+            context.meters,
+            self._status_names,
+            context.noise,
+            stated=context.operations,
         )
         offsets = np.zeros(conditioned.meters.shape)
         for row in forecaster.walk_forward():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
@@ -81,6 +81,8 @@ class Context:
     random: np.random.Generator
     # A change that lasts this long is the new normal.
     hold_steps: int = HOLD_STEPS
+    # For some statuses, how far one step of theirs is known to move each meter.
+    operations: Mapping[str, Floats] = field(default_factory=dict)
 
     @property
     def channels(self) -> tuple[str, ...]:

@@ -52,6 +52,7 @@ class Sentry:
     `noise` states the meters' standard deviations, by quantity, channel or pattern. `factors` names the
     channels that are possible causes and not meters. `elements` says which element stands for another in a
     finding, such as {"load.97": "bus.116"}. `keep_steps` bounds the per-step logs; counts stay exact.
+    `operations` has a row for a status and a column for a meter: how far one step of that status moves it.
 
     A monitor serves one Sentry at a time. Once another takes it, this one keeps its result and takes no more steps.
     """
@@ -73,6 +74,7 @@ class Sentry:
         on_detection: Callable[[Episode], object] | None = None,
         factors: Iterable[str] = (),
         elements: Mapping[str, str] | None = None,
+        operations: pd.DataFrame | None = None,
     ) -> None:
         self.monitors = named_monitors(monitors)
         self.channels = checked_channels(channels)
@@ -82,6 +84,10 @@ class Sentry:
         self._keep, self._on_detection, self._elements = keep_steps, on_detection, dict(elements or {})
         self._shared_factors, self._grid = select_channels(factors, self.channels), grid
         self._noise = stated_noise(noise, self.channels).known
+        self._operations = {} if operations is None else dict(operations.iterrows())
+        if operations is not None:
+            select_channels(operations.index, list(filter(is_status, self.channels)), "status in `operations`")
+            select_channels(operations.columns, self.channels, "channel in `operations`")
         self._order = ChannelOrder(self.channels)
         self._steps = StepRecord()
         self._readings = StepLog((len(self.channels),), keep_steps)
@@ -301,6 +307,9 @@ class Sentry:
             baseline_steps=self._baseline_steps,
             alarm_budget_per_1000=self._budget.per_1000,
             random=random_stream(self._seed),
+            operations={
+                name: np.nan_to_num(row.reindex(meters).to_numpy(float)) for name, row in self._operations.items()
+            },
         )
         watches = []
         for name, monitor in self.monitors.items():

@@ -1,7 +1,7 @@
 """From samples to innovations: the model, its filter and its history, through gaps, operations and known jumps."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Protocol
 
@@ -62,11 +62,13 @@ class Forecaster:
         noise: Floats,
         head: float = 1,
         is_scored: bool = False,
+        stated: Mapping[str, Floats] | None = None,
     ) -> None:
         self._names, self._random, self.is_scored = names, random_stream(0, "forecaster"), is_scored
         self.profile = profile_of(meters[-2 * MAX_STEPS :], names, noise)
         self.level = float(-ndtri(1 / (2 * RARE_STEPS * (len(names) + AGES))))
-        self.history, self.operations = History(len(names)), Operations(len(names), statuses.shape[1])
+        known = {place: stated[name] for place, name in enumerate(status_names) if stated and name in stated}
+        self.history, self.operations = History(len(names)), Operations(len(names), statuses.shape[1], known)
         self._statuses = Statuses(statuses, status_names) if statuses.shape[1] else None
         operations = self._statuses.changes if self._statuses else statuses
         first = FirstFit(
@@ -253,7 +255,9 @@ class Forecaster:
         self._hand_out(self.filter.jump.total)
         operation, self._operated, self._cause = self._operated, None, None
         if operation is not None:
-            expected = self.operations.expected(operation, self.model) if inflation is None else None
+            # The baseline holds no event, so there each operation teaches, whatever was stated of it.
+            is_tested = inflation is None and self.trusted_until
+            expected = self.operations.expected(operation, self.model) if is_tested else None
             if expected is not None and self._hides_event(values, expected):
                 self.operations.assume(operation, expected.jump)
                 self.make_normal(0)

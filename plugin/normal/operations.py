@@ -1,5 +1,6 @@
 """Known operations, such as tap changes: how far they have shifted the meters, and what to expect of the next."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ LEAK = 0.3
 REMEMBERED = 128
 # The variance by which jumps miss the regression is itself known from few of them, so it counts this many times.
 MISFIT_MARGIN = 2.0
+# A stated jump counts as a measured operation of this many steps.
+STATED_STEPS = 2.0
 # Changes of set points are known to this share, since their schedule moves on meanwhile.
 TOLERANCE = 0.03
 
@@ -28,11 +31,16 @@ class Expected(NamedTuple):
 
 
 class Operations:
-    """Regresses the meters' jumps on the statuses' changes. `offset` is the shift that they have caused so far."""
+    """Regresses the meters' jumps on the statuses' changes. `offset` is the shift that they have caused so far.
 
-    def __init__(self, meters: int, statuses: int) -> None:
+    `stated` has the jump of one step of some statuses, by their places. It is the regression's prior.
+    """
+
+    def __init__(self, meters: int, statuses: int, stated: Mapping[int, Floats] | None = None) -> None:
         self.offset = self._anchor = np.zeros(meters)
-        self._changes, self.jumps = np.zeros((0, statuses)), np.zeros((0, meters))
+        stated = stated or {}
+        self._stated, self._changes = len(stated), STATED_STEPS * np.eye(statuses)[list(stated)]
+        self.jumps = STATED_STEPS * np.reshape(list(stated.values()), (-1, meters))
         self._total, self._newest_share = np.zeros(statuses), 0.0
 
     def expected(self, change: Floats, model: Model) -> Expected | None:
@@ -54,8 +62,9 @@ class Operations:
 
     def add(self, change: Floats) -> None:
         """Begin an operation, whose jump `shift` then gives."""
-        self._changes = np.vstack([self._changes[1 - REMEMBERED :], change])
-        self.jumps = np.vstack([self.jumps[1 - REMEMBERED :], np.zeros(len(self.offset))])
+        kept = np.r_[: self._stated, max(self._stated, len(self.jumps) + 1 - REMEMBERED) : len(self.jumps)]
+        self._changes = np.vstack([self._changes[kept], change])
+        self.jumps = np.vstack([self.jumps[kept], np.zeros(len(self.offset))])
         self._aim(change)
 
     def assume(self, change: Floats, jump: Floats) -> None:

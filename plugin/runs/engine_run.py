@@ -15,12 +15,13 @@ from gridsentry.simulation.abilities import check_event
 from gridsentry.simulation.backgrounds import Background, HeldSetPoints
 from gridsentry.simulation.cells import set_point_cells
 from gridsentry.simulation.channel_plan import ChannelPlan
-from gridsentry.simulation.effects import Effect, GridEffect, Pretence
+from gridsentry.simulation.effects import Effect, GridEffect, Pretence, SetPointShift
 from gridsentry.simulation.elements import terminals
 from gridsentry.simulation.engine import Block, Engine, Solution
 from gridsentry.simulation.events.event import Event
 from gridsentry.simulation.set_points import SetPoints, moves
 from gridsentry.simulation.statuses import StatusReadout
+from gridsentry.simulation.tables import locate
 from gridsentry.simulation.tampering import Tampering, on_meters
 from gridsentry.simulation.timetable import Act, Timetable, acts_of
 
@@ -72,6 +73,8 @@ class EngineRun:
         engine.start(asked.tolist(), len(plan.meters))
         for effect in self._effects:
             engine.check(effect)
+        if operated and observing.monitors:
+            self.recorder.know_operations(self._operations())
         self._backgrounds.sort(key=lambda background: background.rank)
         for place, background in enumerate(self._backgrounds):
             background.begin(self.grid, self._steps, self._backgrounds[:place])
@@ -93,6 +96,18 @@ class EngineRun:
         stop = self._row + steps
         while self._row < stop:
             self._take(min(self._block_steps, stop - self._row))
+
+    def _operations(self) -> pd.DataFrame:
+        """What one step of each of the grid's own controls does to the meters, in the grid as it was loaded."""
+        jumps, meters, as_loaded = {}, self._plan.meters, Block(SetPoints(self.grid, 1))
+        for name in self._engine.operated():
+            element, _, quantity = name.rpartition(".")
+            table, row = locate(self.grid, element)
+            step = -1 if self.grid[table][quantity].iat[row] > 0 else 1
+            jumps[name] = (
+                self._engine.signature(as_loaded, [SetPointShift(element, quantity, step)])[0, : len(meters)] / step
+            )
+        return pd.DataFrame(jumps, meters).T
 
     def _take(self, steps: int) -> None:
         first, set_points = self._row, SetPoints(self.grid, steps)

@@ -87,6 +87,7 @@ class Recorder:
         # The readings of the last step, unless they have to wait, and the detections that the last steps opened.
         self.latest: Floats | None = None
         self.opened: list[Episode] = []
+        self._operations: pd.DataFrame | None = None
         self.use_model(model)
 
     @property
@@ -98,6 +99,11 @@ class Recorder:
         with self._lock:
             self._model = model
             self._sentry = self._new_sentry(self._observing.monitors, self.plan.errors.noise.known)
+
+    def know_operations(self, operations: pd.DataFrame) -> None:
+        """Only before the first step."""
+        self._operations = operations
+        self.use_model(self._model)
 
     def record(self, truths: Truths) -> None:
         """Take the next steps, at most `MOST_STEPS`. The columns of outside factors are filled in here."""
@@ -196,6 +202,7 @@ class Recorder:
             keep_steps=observing.keep_steps,
             factors=self.plan.shared_factors,
             elements=self._elements,
+            operations=self._operations,
         )
 
 

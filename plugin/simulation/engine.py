@@ -91,5 +91,6 @@ class Engine(Site, Protocol):
     def signature(self, block: Block, effects: Sequence[GridEffect]) -> Floats:
         """By how much each channel would move in each step of the block, if these effects acted too.
 
-        The controls stay where they are, and no later step is changed by the question.
+        The controls stay where they are, and no later step is changed by the question. A `SetPointShift` of an
+        `operated` status asks what that control would do.
         """

@@ -113,14 +113,15 @@ def test_each_monitor_names_the_phases(village_file):
     assert hits.groupby("monitor")["phase"].agg(list).tolist() == [["b", "ac", "a"]] * 3
 
 
-def test_a_regulator_does_not_excuse_the_fault_that_moved_it():
+@pytest.mark.parametrize("swing", [0.3, 0], ids=["seen in the baseline", "never seen"])
+def test_a_regulator_does_not_excuse_the_fault_that_moved_it(swing):
     fault = FAULTS | {"p_mw": 0.35, "line": ["t3", "t5", "t6"], "phases": ["a", "b", "c"]}
     result = run_scenario(
         {
             "grid": "orchard",
             "steps": 900,
             "baseline_steps": 400,
-            "background": {"profile": "daily", "swing": 0.3, "load_noise": 0.01},
+            "background": {"profile": "daily", "swing": swing, "load_noise": 0.01},
             "monitors": [{"kind": "scan"}, {"kind": "ring"}],
             "campaign": {"duration_steps": 15, "gap_steps": 45, "events": [fault]},
         }

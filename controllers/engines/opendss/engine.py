@@ -16,20 +16,19 @@ from gridsentry.controllers.engines.opendss.dispatch import QUANTITIES
 from gridsentry.controllers.engines.opendss.feeder import Feeder, of_kind
 from gridsentry.controllers.engines.opendss.script import read_script
 from gridsentry.controllers.engines.opendss.switchgear import POSITIONS, SWITCHED
+from gridsentry.controllers.injection import ABILITIES
 from gridsentry.simulation import phases
 from gridsentry.simulation.effects import (
     ExtraPower,
     GridEffect,
     LineConductance,
-    LineResistance,
     Outage,
     SetPointShift,
     VoltageShift,
 )
-from gridsentry.simulation.engine import Abilities, Block, Solution
+from gridsentry.simulation.engine import Block, Solution
 from gridsentry.simulation.tables import locate
 
-_EFFECTS = (ExtraPower, Outage, LineConductance, LineResistance, SetPointShift)
 _SET_POINTS = (
     *(f"{table}.{column}" for table, columns in QUANTITIES.items() for column in columns),
     *(f"{table}.scaling" for table, columns in QUANTITIES.items() if "p_mw" in columns),
@@ -41,7 +40,7 @@ _SET_POINTS = (
 class OpenDssEngine:
     """Solves the feeder of a `.dss` file, a snapshot a step. `step_seconds` drives the clock of timed controls."""
 
-    abilities = Abilities(3, _EFFECTS, (*_EFFECTS, VoltageShift), _SET_POINTS)
+    abilities = ABILITIES._replace(phases=3, set_points=_SET_POINTS)
 
     def __init__(self, path: str | Path, step_seconds: float = 300.0) -> None:
         self._script, self.step_seconds = read_script(Path(path)), step_seconds
@@ -105,14 +104,23 @@ class OpenDssEngine:
 
     def signature(self, block: Block, effects: Sequence[GridEffect]) -> Floats:
         twin, shifts = self._twin, of_kind(effects, VoltageShift)
-        real = [effect for effect in effects if not isinstance(effect, VoltageShift)]
+        real, operated = [], {name: place for place, name in enumerate(self.operated())}
+        now, then = self._feeder.positions, list(self._feeder.positions)
+        for effect in effects:
+            if isinstance(effect, SetPointShift) and (status := f"{effect.element}.{effect.quantity}") in operated:
+                then[operated[status]] += int(effect.shift)
+            elif not isinstance(effect, VoltageShift):
+                real.append(effect)
         found = []
-        for asked, shifted in ((block, ()), (Block(block.set_points, [*block.effects, *real]), shifts)):
-            voltages, currents, _ = self._phasors(twin, asked, controls=self._feeder.positions)
+        for asked, controls, shifted in (
+            (block, now, ()),
+            (block._replace(effects=[*block.effects, *real]), then, shifts),
+        ):
+            voltages, currents, _ = self._phasors(twin, asked, controls=controls)
             powers = self._powers(voltages, currents)
             if shifted:
                 # The units' and loads' own meters stay as they are.
-                voltages, currents, _ = self._phasors(twin, asked, controls=self._feeder.positions, shifts=shifted)
+                voltages, currents, _ = self._phasors(twin, asked, controls=controls, shifts=shifted)
                 moved = zip(self._readout.terminals, self._powers(voltages, currents), powers, strict=True)
                 powers = [new if one.table in ("bus", *phases.BRANCH_SIDES) else old for one, new, old in moved]
             found.append(self._read(voltages, powers, twin.switchgear.supplied))

@@ -34,7 +34,14 @@ class InnovationRings:
         self, meters: Floats, statuses: Floats, skipped: Integers, context: Context, random: np.random.Generator
     ) -> Floats:
         self.forecaster = forecaster = Forecaster(
-            meters, fill_gaps(statuses), skipped, context.meters, context.statuses, context.noise, HEAD_SHARE
+            meters,
+            fill_gaps(statuses),
+            skipped,
+            context.meters,
+            context.statuses,
+            context.noise,
+            HEAD_SHARE,
+            stated=context.operations,
         )
         self._forget()
         offsets, steps = np.zeros(meters.shape), []

@@ -55,6 +55,7 @@ class ScanMonitor:
             context.noise,
             HEAD_SHARE,
             True,
+            context.operations,
         )
         self._spread = Spread(forecaster.steps.evidence.shape[1], np.arange(1, AGES + 1) / (1.5 * SAMPLE_STEPS))
         self._bursts = Bursts(MARGINAL * forecaster.level)
