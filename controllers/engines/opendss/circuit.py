@@ -103,6 +103,10 @@ class Circuit:
             self.solution.Tolerance = TOLERANCE
         return voltages
 
+    def start_afresh(self) -> None:
+        """Let the next solve begin from the admittances alone, and not from the last voltages."""
+        self._context.YMatrix.SolutionInitialized = False
+
     def _obey(self, command: str) -> None:
         """As in EPRI's own program, an element that is made twice is edited the second time."""
         try:
@@ -120,8 +124,7 @@ class Circuit:
                 return np.concatenate([_GROUND, parts]).view(complex)
         except self._error as error:
             logger.debug("OpenDSS says: %s", error)
-        # Start the next solve afresh.
-        self._context.YMatrix.SolutionInitialized = False
+        self.start_afresh()
         self.dss.CtrlQueue.ClearQueue()
         return None
 
