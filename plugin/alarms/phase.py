@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -35,7 +34,8 @@ class PhaseNamer:
                 places["abc".index(channel.phase)] = place
         # For each measure, a row of three places among the meters for each terminal; -1 for a phase without one.
         self._places = {measure: np.array(list(rows.values())) for measure, rows in found.items() if rows}
-        self._named: WeakKeyDictionary[Episode, tuple[Floats | None, str | None]] = WeakKeyDictionary()
+        # For each open episode, the direction that was last judged, and its phases.
+        self._named: dict[Episode, tuple[Floats | None, str | None]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._places)
@@ -44,6 +44,7 @@ class PhaseNamer:
         judged, named = self._named.get(episode, (None, None))
         if episode.finding.phase in (None, named):
             if judged is not direction:
+                self._named = {one: kept for one, kept in self._named.items() if one.alarm_off is None}
                 self._named[episode] = direction, (named := self.name(direction, noise))
             if episode.finding.phase != named:
                 episode.finding = replace(episode.finding, phase=named)
