@@ -13,12 +13,14 @@ from gridsentry.controllers.engines.opendss.circuit import Circuit
 from gridsentry.controllers.engines.opendss.description import Description, Part, terminals
 from gridsentry.controllers.engines.opendss.syntax import quoted
 from gridsentry.simulation.effects import PHASES, ExtraPower, LineConductance, LineResistance
+from gridsentry.simulation.phases import buses_at
 from gridsentry.simulation.tables import locate
 
 # Below this voltage an extra load turns into an impedance, so that it can stand on a dead phase.
 CONSTANT_POWER_DOWN_TO_PU = 0.5
 # A fault of no size is this many ohms.
 OPEN_OHM = 1e15
+BURDEN_OHM = 1e6
 _PREFIX = "gridsentry_"
 
 
@@ -50,13 +52,28 @@ class Groundings:
 
     def __init__(self, circuit: Circuit, described: Description) -> None:
         self._described, self._spares = described, Spares(circuit, "ground")
+        self._has_burdens = False
 
     def arrange(self, buses: Iterable[int]) -> None:
         self._spares.return_all()
+        self._has_burdens = False
         for row in buses:
-            bus = self._described.buses[row]
-            for node in _nodes(self._described.grid["bus"]["phases"].iat[row]):
-                self._spares.take("fault", 1, bus1=quoted(f"{bus}.{node}"), bus2=quoted(f"{bus}.0"), r=1)
+            self._ground(row, self._described.grid["bus"]["phases"].iat[row], 1)
+
+    def add_burdens(self, broken: Mapping[int, str]) -> bool:
+        """Put a voltmeter's burden on both ends of each broken conductor. Return whether that changed anything."""
+        if self._has_burdens or not broken:
+            return False
+        for side in ("from", "to"):
+            for row, phases in broken.items():
+                self._ground(buses_at(self._described.grid, "line", side)[row], phases, BURDEN_OHM)
+        self._has_burdens = True
+        return True
+
+    def _ground(self, row: int, phases: str, ohm: float) -> None:
+        bus = self._described.buses[row]
+        for node in _nodes(phases):
+            self._spares.take("fault", 1, bus1=quoted(f"{bus}.{node}"), bus2=quoted(f"{bus}.0"), r=ohm)
 
 
 class ExtraLoads:

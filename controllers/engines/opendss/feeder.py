@@ -69,6 +69,9 @@ class Feeder:
             # OpenDSS would start from whatever its memory holds for a new node, and no two runs would be the same.
             self.circuit.start_afresh()
         voltages = self.circuit.solve() if self.switchgear.supplied.any() else None
+        if voltages is None and self._groundings.add_burdens(self.switchgear.broken):
+            # Nothing else held the voltage of a loose conductor.
+            self._is_rewired, voltages = True, self.circuit.solve()
         if (positions := self.switchgear.positions()) != self.positions:
             self.positions = positions
             self._changed.update(self._operated)

@@ -203,6 +203,9 @@ def feeder_of(tmp_path, lines):
 def test_what_is_cut_off_may_have_nothing_to_hold_its_voltage(tmp_path):
     feeder = feeder_of(tmp_path, "new line.s bus1=b bus2=c switch=y r1=1e-4 r0=1e-4 x1=0 x0=0 c1=0 c0=0")
     assert feeder.step(Outage("line.l"))["bus.s.vm_pu"] == pytest.approx(1)
+    assert feeder.step(Outage("line.l", "b"))[["bus.c.vm_a_pu", "bus.c.vm_b_pu"]].tolist() == pytest.approx(
+        [1, 0], abs=0.01
+    )
 
 
 def test_a_step_that_diverges_is_a_gap_and_the_next_is_solved(tmp_path):
