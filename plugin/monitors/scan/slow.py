@@ -56,11 +56,11 @@ class LevelRange:
 
     def evidence(self, rows: Floats, times: Integers, changes: Floats, dormant: Floats) -> float:
         """A level is out of range if it is so as it is, without the open `changes`, and without `dormant` ones too."""
-        rows = rows - self._cycle.at(times)
-        # Without the extremes, a spike moves no level.
-        level = (rows.sum(axis=0) - rows.max(axis=0) - rows.min(axis=0)) / (len(rows) - 2)
-        known = changes.any() or dormant.any()
-        levels = self._columns(np.array([level, level - changes, level - changes - dormant]) if known else level[None])
+        rows = self._columns(rows - self._cycle.at(times))
+        # Without the extremes, a spike moves no level. Each series loses its own, or tied channels would come apart.
+        levels = (rows.sum(axis=0, keepdims=True) - rows.max(axis=0) - rows.min(axis=0)) / (len(rows) - 2)
+        if changes.any() or dormant.any():
+            levels = levels - self._columns(np.array([0 * changes, changes, changes + dormant]))
         return AT_MARGIN * float(((np.abs(levels - self._centre) - self._half) / self._margin).max(axis=1).min())
 
     def _columns(self, levels: Floats) -> Floats:
