@@ -8,14 +8,14 @@ import numpy as np
 
 from gridsentry.audit.calibration import Calibration, Parameters, Pooled, standardised
 from gridsentry.audit.hypotheses import Search, least_gain
-from gridsentry.audit.mistakes import CLOCK, IMPEDANCE, Mends, Mistake, mends_of
+from gridsentry.audit.mistakes import CLOCK, IMPEDANCE, SWAPPED, Mends, Mistake, mends_of
 from gridsentry.audit.model_edits import CONSTANTS, with_statuses
 from gridsentry.audit.priors import Priors
 from gridsentry.audit.recording import Recording
 from gridsentry.audit.snapshot import LEVELS, Snapshot, robust_states, snapshots_of
 from gridsentry.audit.statuses import StatusSearch
 from gridsentry.base.arrays import Floats, Integers
-from gridsentry.channels import measure_of
+from gridsentry.channels import element_of, measure_of
 from gridsentry.grid.model import GridModel
 from gridsentry.grid.setup import Setup
 
@@ -26,6 +26,8 @@ MAX_PASSES, MAX_ROUNDS = 6, 25
 SETTLED = 4.0
 # A meter whose residuals stay this many times their variance saw something that no mistake explains.
 OVERDISPERSED = 4.0
+# Two fits that are as good differ by up to this factor in χ² while other mistakes are still in them.
+REFIT = 1.1
 
 
 class Inquiry:
@@ -131,9 +133,11 @@ class Inquiry:
                 fit.solution(verdict.change),
             )
             self._refill(fit, verdict.change)
-            if verdict.links:
-                if is_same and statuses.try_links(verdict.links, verdict.to_beat, self._cost):
-                    self._restart()
+            # Several wrong meters on one branch may be one wrong status.
+            crowded = statuses.links.crowded(element_of(one.names[0]) for one in self._found if not one.is_small)
+            if links := verdict.links or [link for link in crowded if link not in statuses.cleared]:
+                if is_same:
+                    self._try_links(links, verdict.to_beat, fit.cost)
                 continue
             has_moved = priors.update(fit, fit.residuals + fit.gain.unexplained(verdict.change))
             if is_same and fit.is_converged and abs(verdict.gain) < SETTLED and not has_moved:
@@ -141,6 +145,21 @@ class Inquiry:
                     break
                 is_inflated = True
         return fit
+
+    def _try_links(self, links: Sequence[int], to_beat: float, cost: float) -> None:
+        """A status may take the place of the mistakes on its branch, and must then fit as well as they did."""
+        found, statuses = self._found, self._statuses
+        blamed = {element_of(one.names[0]) for one in found}
+        places = [statuses.links.elements_at(link) for link in links]
+        near = {element for place in places if blamed.intersection(place[:1]) for element in place}
+        if replaced := [one for one in found if element_of(one.names[0]) in near and one.problem != SWAPPED]:
+            self._found = [one for one in found if one not in replaced]
+            spared = len(replaced) * least_gain(len(self.setup.meters))
+            if statuses.try_links(links, self._cost(statuses.mistakes) - REFIT * cost - spared, self._cost):
+                return self._restart()
+            self._found = found
+        if statuses.try_links(links, to_beat, self._cost):
+            self._restart()
 
     @property
     def _left_out(self) -> list[int]:

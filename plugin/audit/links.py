@@ -1,6 +1,7 @@
 """Where a wrong switch, service flag or tap would show, and the other values that each could have."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 from scipy import sparse
@@ -59,6 +60,21 @@ class Links:
         # A closed coupler has no flow of its own in the model, and shows in the branches beside it.
         ends = set(model.branches.points[link].tolist())
         yield from (f"{one.element}.closed" for one in self._couplers if ends.intersection(one.points or ()))
+
+    def elements_at(self, link: int) -> list[str]:
+        """A branch and the buses at its ends; nothing for any other link."""
+        branches, buses = self._model.branches, self._model.buses
+        if link >= len(branches.elements):
+            return []
+        return [
+            branches.elements[link],
+            *(f"bus.{buses[point]}" for point in branches.points[link] if point < len(buses)),
+        ]
+
+    def crowded(self, elements: Iterable[str]) -> list[int]:
+        """The branches that are named more than once."""
+        counts = Counter(elements)
+        return [link for link, name in enumerate(self._model.branches.elements) if counts[name] > 1]
 
     def flows(self, fit: Calibration) -> sparse.csc_array:
         """What a unit of flow adds to the rows: a column for each point, P or Q, and link."""

@@ -31,6 +31,8 @@ SHARE_IN_MOVES = 0.1
 USUAL_MEMORY = 4.0
 # No real meter is so steady that a mean of more independent readings than this would tell more.
 MOST_AVERAGED = 50
+# A meter that does not move in more steps than this is frozen.
+LEAST_MOVING = 20
 
 
 class Recording:
@@ -44,6 +46,7 @@ class Recording:
         self._lags = np.zeros(count, int)
         self._raw = self._read()
         self.present: Flags = np.isfinite(self._raw).sum(axis=0) > 0
+        self.still: Flags = (np.fmax.reduce(self._raw) == np.fmin.reduce(self._raw)) & (len(self._raw) > LEAST_MOVING)
         self._measures = measures
         self._bounds_for: tuple[bytes, ...] = ()
         self._rough = rough_noise(self._raw, measures) if np.isnan(setup.noise).any() else setup.noise
@@ -67,11 +70,6 @@ class Recording:
         ):
             raise InputError(NO_FIT)
         return states
-
-    @property
-    def still(self) -> Flags:
-        """The channels that never move."""
-        return self._repeats == 1
 
     def follow(
         self, snapshots: Sequence[Snapshot], states: Sequence[Floats], mends: Mends, gains: Floats, logs: Floats

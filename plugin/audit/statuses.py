@@ -47,7 +47,7 @@ class StatusSearch:
             costs = dict(self._climbed(change, now, cost) for change in changes)
             best = min(costs, key=costs.__getitem__)
             gain = now - costs.pop(best)
-            if gain > self._least + SIZE_PENALTY + to_beat:
+            if gain > self._least + SIZE_PENALTY + max(to_beat, 0):
                 close = [change for change in sorted(costs, key=costs.__getitem__) if now - costs[change] > gain / 2]
                 self._rivals[best.names] = close[:MOST_RIVALS]
                 self.mistakes, self.cleared = self._with(best._replace(evidence=gain**0.5)), set()

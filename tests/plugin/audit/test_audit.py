@@ -108,6 +108,14 @@ def test_a_wrong_tap_and_a_wrong_transformer_are_found():
     assert table["estimate"]["trafo.2"] == pytest.approx(0.5, 0.03)
 
 
+def test_a_line_that_the_model_lacks_is_found_though_one_of_its_meters_is_wrong_too():
+    setup, rows = ideal()
+    rows, pair = rows.copy(), [setup.meters.index(f"line.{line}.p_from_mw") for line in (0, 3)]
+    rows[:, pair] = rows[:, pair[::-1]]
+    audit = audit_baseline(setup._replace(model=with_statuses(setup.model, {"line.3.in_service": 0})), rows)
+    assert ("status", "line.3.in_service") in listed(audit)
+
+
 def test_a_status_channel_that_reads_the_opposite_is_mended():
     setup, rows = ideal()
     setup, rows = setup._replace(statuses=("line.3.in_service",)), np.pad(rows, ((0, 0), (0, 1)))
