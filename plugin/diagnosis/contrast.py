@@ -43,12 +43,14 @@ def contrast(screen: Screen, steps: Sequence[Step], reference: Mean, persistence
     rows, factors, common = normal.covariance(len(steps), reference, lag)
     meters = slice(layout.count)
     rows[meters] *= (1 + len(steps) / np.maximum(counts[meters], 1)) / 2
-    rows[meters] += layout.lasting_variances(np.nan_to_num(readings[meters] - reference.readings))
+    moves = np.nan_to_num(readings[meters] - reference.readings)
+    rows[meters] += layout.lasting_variances(moves)
+    patterns, variances = layout.impedance_errors(moves, steps[0].before.state)
     rows[meters][~reference.heard | (counts[meters] == 0)] = np.inf
     scales = np.full(layout.size, np.inf)
     scales[meters] = np.where(persistence > screen.level, np.inf, np.sqrt(rows[meters]))
     targets = np.nan_to_num(readings) - reference.residuals
-    covariance = Covariance(rows, factors, common)
+    covariance = Covariance(rows, np.hstack([factors, patterns]), np.append(common, variances))
     return Contrast(
         equations, readings, targets, covariance, Noise(degrees, scales), reference, len(steps), persistence
     )

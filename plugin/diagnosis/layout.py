@@ -24,7 +24,7 @@ ERROR_MARGIN = 2.0
 LOSS_SHARE = 0.2
 # In per unit: a reading beyond this is as wrong as can be, and would swamp the arithmetic.
 WILDEST = 1e5
-REMEMBERED_TAPS = 32
+MOVED_LINES, REMEMBERED_TAPS = 8, 32
 # The common factors that the model itself gives are the loads', the power stations' and the `sgen`'s.
 NOMINAL_FACTORS, STATIONS = 3, 1
 
@@ -55,7 +55,8 @@ class Layout:
         self._terminals = np.unique([kinds, places, numbers], axis=1, return_inverse=True)[1].ravel()
         # Impedances share out the flows in a mesh, and set the voltages. An angle has no gain, and any zero.
         radial = bridges_of(self.network, self.network.closed, np.zeros((1, self.network.size)))[0]
-        is_shared = (quantities == Quantity.MAGNITUDE) | ((places == Place.END) & ~np.isin(numbers // 2, radial))
+        is_meshed = (places == Place.END) & ~np.isin(numbers // 2, radial)
+        is_shared, self._meshed_rows = is_meshed | (quantities == Quantity.MAGNITUDE), np.flatnonzero(is_meshed)
         errors = np.hypot(audit.gain_error, audit.impedance_error * np.where(is_shared, 1, LOSS_SHARE))
         self._errors = np.maximum(ERROR_MARGIN * errors, LEAST_ERROR) * (quantities != Quantity.ANGLE)
         self._wildest = WILDEST * max(self.network.typical_power, 1)
@@ -83,6 +84,20 @@ class Layout:
         """What errors of gains and impedances add for good to the meters' rows, when their readings move so far."""
         squares = np.bincount(self._terminals, moves[: self.count] ** 2)[self._terminals]
         return self._errors**2 * squares
+
+    def impedance_errors(self, moves: Floats, state: Floats) -> tuple[Floats, Floats]:
+        """Patterns, with their variances, for the lines whose flows have moved most.
+
+        Such a line carries more or less than its model says, however well its neighbours' meters know the flow.
+        """
+        shifts, rows = np.zeros(len(self.network.ends)), self._meshed_rows
+        np.maximum.at(shifts, self.equations.numbers[rows] // 2, self.lasting_variances(moves)[rows])
+        lines = np.argsort(-shifts)[:MOVED_LINES]
+        lines = lines[shifts[lines] > np.median(self.estimator.sigmas[rows] if len(rows) else 0) ** 2]
+        if not len(lines) or self._audit.impedance_error < LEAST_ERROR:
+            return np.zeros((self.size, 0)), np.zeros(0)
+        powers = np.repeat([[1, -1], [1j, -1j]], len(lines), axis=0)
+        return self.equations.flow_response(state, np.tile(lines, 2), powers).toarray(), np.tile(shifts[lines], 2)
 
     def of_set_points(self, values: np.ndarray) -> np.ndarray:
         """Pad the meters' rows with zeros."""

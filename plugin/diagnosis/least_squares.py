@@ -28,7 +28,7 @@ class Covariance(NamedTuple):
     """Each row's own variance, infinite for one that is missing; and the common factors, with theirs."""
 
     variances: Floats
-    # A column for each factor, with zeros in the meters' rows.
+    # A column for each factor.
     factors: Floats
     factor_variances: Floats
 

@@ -96,7 +96,8 @@ class Case:
         if self.finding.diagnosis == GENERATOR_TRIP and abs(mean[0]) < abs(self.sizes[0]) / 2:
             # A unit comes back with the output that it is given then.
             distance = self._distance(np.append(0, mean[1:]))
-        if distance < min(np.clip(BACK_SHARE * whole, BACK, FAR), whole / 2):
+        # It is also back where the meters agree with the model as they did in the baseline.
+        if min(distance, self._distance(mean + self._zero)) < min(np.clip(BACK_SHARE * whole, BACK, FAR), whole / 2):
             self.back_steps += 1
             is_over = self.back_steps >= np.clip(2 * self._falling_steps, LEAST_STEPS, MOST_STEPS)
             return Course.OVER if is_over else Course.GOING_ON

@@ -217,20 +217,18 @@ class Follower:
         return fit.grid.sizes(fit.projection.split(errors)[1][fit.projection.common :])
 
     def _follow_cases(self) -> None:
-        docket = self.docket
-        for case in list(docket.cases):
-            course = case.follow(self.tracker, self.screen)
+        courses = {case: case.follow(self.tracker, self.screen) for case in self.docket.cases}
+        for case, course in courses.items():
             if course == Course.OVER:
-                docket.close(case, case.over_steps)
+                self.docket.close(case, case.over_steps)
                 self._drop(case, for_good=False)
-                break
             elif course == Course.SETTLED:
-                docket.settle(case)
+                self.docket.settle(case)
+                change = case.cause[0]
                 # A meter's error is never adopted.
-                self._drop(case, for_good=case.cause[0].kind != Kind.METER)
-                if case.cause[0].kind == Kind.INJECTION and case.cause[0].number in self.normal.layout.dispatchable:
-                    self.normal.allow_moves(np.array([case.cause[0].number]), np.abs(case.sizes[:1]))
-                break
+                self._drop(case, for_good=change.kind != Kind.METER)
+                if change.kind == Kind.INJECTION and change.number in self.normal.layout.dispatchable:
+                    self.normal.allow_moves(np.array([change.number]), np.abs(case.sizes[:1]))
 
     def _drop(self, case: Case, for_good: bool) -> None:
         self.tracker.drop(case.cause, for_good)
