@@ -17,6 +17,8 @@ LONGER = 2.5
 REPEATING_SHARE = 0.02
 # The shortest loss. That is enough until the whole feed has shown this many runs that came by chance.
 LEAST_STEPS, FEW_RUNS = 3, 3
+# A meter at rest repeats as this quantile of the feed's meters do, up to this chance. Its first rest may be this long.
+CALMEST, LONGEST_REST, FIRST_REST_STEPS = 0.75, 0.9, 13
 # How often runs start just now is a mean over this many steps that have any.
 RECENT_STEPS = 48
 # A loss is part of what happened up to this many steps from its first, as when a trip cuts off a bus.
@@ -52,24 +54,41 @@ class Runs:
         # A column that was hardly ever seen outside the state may stay in it.
         self._by_chance[outside.sum(axis=0) < LEAST_STEPS + REPEATING_SHARE * steps] = np.inf
         self.limits = np.maximum(self._by_chance, LONGER * self._longest[0])
+        self._floors, self._by_rest, self._has_run = np.zeros(columns), 0.0, self._longest[1] > 0
         self.running, self._seen = bool(self.lengths.any()), int(counts.sum() + (self._longest[1] > 0).sum())
 
     @property
     def too_long(self) -> Flags:
         if self._seen < FEW_RUNS:
             return (self.lengths >= LEAST_STEPS) & (self.limits < np.inf)
-        long = self.lengths >= self.limits
+        long = self.lengths >= np.maximum(self.limits, self._floors)
         if long.any():
             # Runs may have begun to come far more often than in the baseline.
             starts = np.maximum(self._starts[long], self._starts.mean()) + 1e-9
             long[long] = self.lengths[long] >= self._length_for(starts, np.minimum(2 * starts, 0.9))
         return long
 
+    def allow_for_rest(self, shares: Floats) -> None:
+        """Under a deadband, any signal may come to rest, and its meter then repeats as often as the calmest ones do.
+
+        `shares` says how often each channel repeated. One that never has is likely to have a deadband if most have.
+        """
+        is_banded = shares > REPEATING_SHARE
+        if is_banded.any():
+            calm = min(np.quantile(shares[is_banded], CALMEST), LONGEST_REST)
+            self._by_rest = np.log(self._chance) / np.log(calm)
+            self._floors[:-1] = np.maximum(
+                self._has_run[:-1] * self._by_rest, FIRST_REST_STEPS * (is_banded.mean() > 0.5)
+            )
+
     def update(self, inside: Flags, paused: Flags | bool = False) -> None:
         """A run neither grows nor ends where it is `paused`."""
         ended = self.lengths * ~(inside | paused)
         if self._seen < FEW_RUNS:
             self._seen += int(np.count_nonzero(ended[ended < LEAST_STEPS]))
+        if self._by_rest:
+            by_chance = (ended > 0) & (ended < np.maximum(self.limits, self._floors))
+            self._floors[:-1][by_chance[:-1]] = max(self._by_rest, self._floors[:-1].max())
         if (ended > self._longest[0]).any():
             # A run far beyond the others was a fault, and teaches nothing.
             ended[ended > LONGER * np.maximum(self.limits, self._longest[1])] = 0
@@ -95,6 +114,7 @@ class Losses:
         frozen, moved = repeated & (baseline != 0) & (baseline != self._rest), ~repeated & ~empty
         self._empty = Runs(_with_feed(empty, empty), _with_feed(~empty, True), chance)
         self._frozen = Runs(_with_feed(frozen, ~moved), _with_feed(moved, True), chance)
+        self._frozen.allow_for_rest(frozen.sum(axis=0) / np.maximum((frozen | moved).sum(axis=0), 1))
         # Flags for the baseline's readings that were frozen.
         self.stale = np.zeros(baseline.shape, bool)
         for column in np.flatnonzero(frozen.sum(axis=0) >= self._frozen.limits[:-1]):

@@ -23,6 +23,8 @@ from gridsentry.protocol import Episode, Finding
 BACK_SHARE, BACK, FAR = 0.15, 3.5, 10.0
 # It must stay there for twice as long as it took to fall from that half, within these limits, since it may be swinging.
 LEAST_STEPS, MOST_STEPS = 3, 30
+# One that has been seen to move must stay for this long at least.
+SWING_STEPS = 8
 # A load that has been steady for this long is the new normal.
 SETTLING_STEPS = 40
 # A jump to this many times its size is another event.
@@ -99,7 +101,9 @@ class Case:
         # It is also back where the meters agree with the model as they did in the baseline.
         if min(distance, self._distance(mean + self._zero)) < min(np.clip(BACK_SHARE * whole, BACK, FAR), whole / 2):
             self.back_steps += 1
-            is_over = self.back_steps >= np.clip(2 * self._falling_steps, LEAST_STEPS, MOST_STEPS)
+            is_over = self.back_steps >= np.clip(
+                2 * self._falling_steps, SWING_STEPS if self.is_moving else LEAST_STEPS, MOST_STEPS
+            )
             return Course.OVER if is_over else Course.GOING_ON
         self.back_steps, self._falling_steps = 0, (self._falling_steps + 1) * (distance < whole / 2)
         is_settled = self.cause[0].kind == Kind.INJECTION and self._steady_steps > SETTLING_STEPS
