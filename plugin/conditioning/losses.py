@@ -6,6 +6,7 @@ import numpy as np
 
 from gridsentry.base.arrays import Flags, Floats, Integers
 from gridsentry.conditioning.gaps import moves_of, spans
+from gridsentry.conditioning.profile import column_quantiles
 
 # The share of the budget of false alarms that each of the two tests may use.
 BUDGET_SHARE = 0.05
@@ -54,14 +55,14 @@ class Runs:
         # A column that was hardly ever seen outside the state may stay in it.
         self._by_chance[outside.sum(axis=0) < LEAST_STEPS + REPEATING_SHARE * steps] = np.inf
         self.limits = np.maximum(self._by_chance, LONGER * self._longest[0])
-        self._floors, self._by_rest, self._has_run = np.zeros(columns), 0.0, self._longest[1] > 0
+        self.floors, self._by_rest, self._has_run = np.zeros(columns), 0.0, self._longest[0] > 0
         self.running, self._seen = bool(self.lengths.any()), int(counts.sum() + (self._longest[1] > 0).sum())
 
     @property
     def too_long(self) -> Flags:
         if self._seen < FEW_RUNS:
             return (self.lengths >= LEAST_STEPS) & (self.limits < np.inf)
-        long = self.lengths >= np.maximum(self.limits, self._floors)
+        long = self.lengths >= np.maximum(self.limits, self.floors)
         if long.any():
             # Runs may have begun to come far more often than in the baseline.
             starts = np.maximum(self._starts[long], self._starts.mean()) + 1e-9
@@ -74,12 +75,11 @@ class Runs:
         `shares` says how often each channel repeated. One that never has is likely to have a deadband if most have.
         """
         is_banded = shares > REPEATING_SHARE
+        self.is_banded = is_banded.mean() > 0.5
         if is_banded.any():
-            calm = min(np.quantile(shares[is_banded], CALMEST), LONGEST_REST)
+            calm = min(float(np.quantile(shares[is_banded], CALMEST)), LONGEST_REST)
             self._by_rest = np.log(self._chance) / np.log(calm)
-            self._floors[:-1] = np.maximum(
-                self._has_run[:-1] * self._by_rest, FIRST_REST_STEPS * (is_banded.mean() > 0.5)
-            )
+            self.floors[:-1] = np.maximum(self._has_run[:-1] * self._by_rest, FIRST_REST_STEPS * self.is_banded)
 
     def update(self, inside: Flags, paused: Flags | bool = False) -> None:
         """A run neither grows nor ends where it is `paused`."""
@@ -87,8 +87,8 @@ class Runs:
         if self._seen < FEW_RUNS:
             self._seen += int(np.count_nonzero(ended[ended < LEAST_STEPS]))
         if self._by_rest:
-            by_chance = (ended > 0) & (ended < np.maximum(self.limits, self._floors))
-            self._floors[:-1][by_chance[:-1]] = max(self._by_rest, self._floors[:-1].max())
+            by_chance = (ended > 0) & (ended < np.maximum(self.limits, self.floors))
+            self.floors[:-1][by_chance[:-1]] = max(self._by_rest, self.floors[:-1].max())
         if (ended > self._longest[0]).any():
             # A run far beyond the others was a fault, and teaches nothing.
             ended[ended > LONGER * np.maximum(self.limits, self._longest[1])] = 0
@@ -115,11 +115,17 @@ class Losses:
         self._empty = Runs(_with_feed(empty, empty), _with_feed(~empty, True), chance)
         self._frozen = Runs(_with_feed(frozen, ~moved), _with_feed(moved, True), chance)
         self._frozen.allow_for_rest(frozen.sum(axis=0) / np.maximum((frozen | moved).sum(axis=0), 1))
+        # Under a deadband, the meter of a dead line holds some value within a band of zero.
+        digits = np.nan_to_num(
+            column_quantiles(np.where(moved, np.abs(np.diff(baseline, axis=0, prepend=np.nan)), np.nan), 0.5)
+        )
+        self._band = 2 * digits * self._frozen.is_banded
         # Flags for the baseline's readings that were frozen.
         self.stale = np.zeros(baseline.shape, bool)
-        for column in np.flatnonzero(frozen.sum(axis=0) >= self._frozen.limits[:-1]):
+        limits = np.maximum(self._frozen.limits, self._frozen.floors)
+        for column in np.flatnonzero(frozen.sum(axis=0) >= limits[:-1]):
             for start, stop in spans(frozen[:, column]):
-                self.stale[start:stop, column] = stop - start >= self._frozen.limits[column]
+                self.stale[start:stop, column] = stop - start >= limits[column]
         self._never_repeats = (frozen & ~self.stale).sum(axis=0) + 1 < REPEATING_SHARE * moved.sum(axis=0)
         self._last = baseline[-1].copy()
         self._lost = self._too_long()
@@ -134,7 +140,7 @@ class Losses:
             return values
         empty = np.isnan(values)
         self._last = np.where(empty, self._last, values)
-        frozen = repeated & (values != 0) & (values != self._rest)
+        frozen = repeated & (np.abs(values) > self._band) & (values != self._rest)
         silent = _with_feed(empty, empty)
         self._empty.update(silent)
         self._frozen.update(_with_feed(frozen, repeated | empty), paused=silent)

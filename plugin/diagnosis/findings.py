@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 from gridsentry.base.arrays import Floats
-from gridsentry.channels import GROUP_SEPARATOR, TOGETHER_SEPARATOR, unit_of
+from gridsentry.channels import GROUP_SEPARATOR, TOGETHER_SEPARATOR, element_of, unit_of
 from gridsentry.diagnosis.changes import BRANCH_KINDS, Change, Kind, fault_position
 from gridsentry.diagnosis.contrast import Contrast
 from gridsentry.diagnosis.layout import Layout
@@ -72,7 +72,7 @@ def finding(search: Search, cause: Cause) -> Finding:
     right *= (1 - UNFORESEEN[0]) * (1 - UNFORESEEN[1]) ** (company - 1)
     channels = tuple(name for member in cause for name in _channels(layout, member))
     position, sigma = position_of(fit, change) if change.kind == Kind.FAULT else (None, None)
-    size, unit = size_of(layout, cause, np.concatenate([fit.sizes[member] for member in cause]))
+    size, unit = size_of(layout, cause, np.concatenate([fit.sizes[member] for member in cause]), diagnosis)
     probability = None if diagnosis == UNKNOWN else float(right)
     return Finding(element or None, diagnosis, position, sigma, channels, size, unit, probability=probability)
 
@@ -88,7 +88,7 @@ def sharpened(found: Finding, search: Search, cause: Cause, lasting: Callable[[]
 
 
 def unexplained(search: Search) -> Finding:
-    """Blame the meters that moved most, and the places of the best attempt at an explanation."""
+    """Blame the meters that moved most, and their elements."""
     layout, contrast = search.layout, search.contrast
     moves = (
         np.abs(contrast.readings[: layout.count] - contrast.reference.readings)
@@ -97,7 +97,8 @@ def unexplained(search: Search) -> Finding:
     channels = tuple(
         name for row in np.argsort(-np.nan_to_num(moves))[:FIRST_NAMES] for name in layout.meters.sources[row]
     )
-    return Finding(None, UNKNOWN, channels=channels)
+    elements = dict.fromkeys(map(element_of, channels))
+    return Finding(GROUP_SEPARATOR.join(elements), UNKNOWN, channels=channels)
 
 
 def position_of(fit: Fit, fault: Change) -> tuple[float, float]:
@@ -108,7 +109,7 @@ def position_of(fit: Fit, fault: Change) -> tuple[float, float]:
     return fault_position(sizes), float(np.sqrt(abs(slopes @ fit.covariance[part, part] @ slopes)))
 
 
-def size_of(layout: Layout, cause: Cause, sizes: Floats) -> tuple[float | None, str | None]:
+def size_of(layout: Layout, cause: Cause, sizes: Floats, diagnosis: str | None) -> tuple[float | None, str | None]:
     """In the unit and with the sign in which the event of its kind is given. A trip has none."""
     change, values, base_mva = cause[0], sizes.tolist(), layout.network.model.base_mva
     if change.kind == Kind.FAULT:
@@ -121,7 +122,7 @@ def size_of(layout: Layout, cause: Cause, sizes: Floats) -> tuple[float | None, 
     if change.kind == Kind.ATTACK:
         angle, magnitude = (max(each, key=abs) for each in (values[::2], values[1::2]))
         return (float(np.degrees(angle)), "degree") if abs(angle) >= abs(magnitude) else (magnitude, "pu")
-    if change.kind == Kind.VOLTAGE and (layout.network.slack[change.number] or abs(values[0]) < abs(values[1])):
+    if change.kind == Kind.VOLTAGE and diagnosis != GENERATOR_TRIP:
         return values[1], "pu"
     if change.kind in (Kind.INJECTION, Kind.VOLTAGE):
         # More load and less generation are positive.

@@ -16,7 +16,7 @@ RARITY = {
     Kind.FAULT: 1.0,
     Kind.ATTACK: 4.0,
     Kind.VOLTAGE: 6.0,
-    Kind.BRANCH: 12.0,
+    Kind.BRANCH: 18.0,
     Kind.TRADE: -10.0,
 }
 # An attack or a trip that takes in a neighbour too, and a load that changes its reactive power more than its active.

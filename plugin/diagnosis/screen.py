@@ -22,7 +22,7 @@ from gridsentry.grid.equations import Quantity, end_powers
 # heavier tails may.
 BUDGET_SHARE, LOADS_SHARE = 0.4, 0.4
 # The horizons and the level are tested at every so many steps.
-STRIDES = (1, 2, 4, 8)
+STRIDES = (1, 2, 8, 16)
 # The tests are worked out afresh after this many steps, or sooner if the flows have moved by this share.
 REFRESH_STEPS, MOVED_SHARE = 200, 0.25
 # An alarm for which no hypothesis was found is raised again when its score has grown by this factor.
@@ -51,7 +51,7 @@ class Screen:
         self._age, self._tolerated = 0, np.zeros(LEVEL + 2)
         self._pending: deque[list[tuple[int, Floats, Floats]]] = deque()
         self._slow = np.zeros((2, self.layout.count))
-        self._budget = budget_per_1000
+        self._budget, self._steps, self._heard = budget_per_1000, 0, np.ones(self.layout.count, bool)
         self._magnitudes = np.flatnonzero(self.layout.equations.quantities[: self.layout.count] == Quantity.MAGNITUDE)
         self._built_for: object = None
         self._tests: dict[int, Tests] = {}
@@ -71,7 +71,11 @@ class Screen:
         """Keep the signatures and the variances current."""
         tracker, belief = self.tracker, self.tracker.belief
         self._age += 1
-        heard = tracker.history.silence < SILENT_STEPS
+        self._steps += 1
+        self.lost_share += (np.mean(tracker.history.silence == 1) - self.lost_share) / min(self._steps, REFRESH_STEPS)
+        # Where readings are often lost, some meter is falling silent at every step.
+        is_due = not self._built_for or self._age >= STRIDES[-2]
+        heard = tracker.history.silence < SILENT_STEPS if is_due else self._heard
         built_for = tripped_branches(belief.grid.changes), heard.tobytes()
         if (
             built_for == self._built_for
@@ -113,7 +117,6 @@ class Screen:
     def learn(self) -> None:
         """From the latest test. That waits as long as the longest horizon, so that a slow change is found first."""
         self.tracker.meters.learn()
-        self.lost_share += (np.mean(self.tracker.history.silence == 1) - self.lost_share) / REFRESH_STEPS
         self.loads.add(self.load_score)
         self._pending.append(self._evidence)
         if len(self._pending) > HORIZONS[-1]:

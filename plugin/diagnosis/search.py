@@ -14,8 +14,9 @@ from gridsentry.diagnosis.changed_grid import ChangedGrid
 from gridsentry.diagnosis.changes import Change, Kind, Sizes, tripped_branches
 from gridsentry.diagnosis.contrast import Contrast
 from gridsentry.diagnosis.history import HORIZONS
+from gridsentry.diagnosis.layout import NOMINAL_FACTORS
 from gridsentry.diagnosis.least_squares import Covariance, Fit, Projection, minimise
-from gridsentry.diagnosis.normal import LEVEL
+from gridsentry.diagnosis.normal import ANYWHERE, LEVEL
 from gridsentry.diagnosis.outliers import PERSISTENCE_STEPS
 from gridsentry.diagnosis.priors import NEIGHBOUR, RARITY, occam, surprise
 from gridsentry.diagnosis.screen import Screen
@@ -30,6 +31,8 @@ MAX_ROUNDS = 4
 # Beyond this χ² a change is too large for its signature to fit it well. Its rivals are then those whose signatures
 # explain this share of what the best does.
 NONLINEAR, RIVAL_SHARE = 1000.0, 0.7
+# One that explains this share of χ² is fitted by itself first.
+DOMINANT_SHARE = 0.8
 # More changes at once than this fit no hypothesis. Nor does a χ² of this multiple of its mean, and this much more.
 MAX_CHANGES, MISFIT, MISFIT_MARGIN = 3, 3.0, 100.0
 # Against the baseline, a load has changed only from this multiple of the alarm level.
@@ -60,6 +63,7 @@ class Search:
         self.costs: dict[Subset, float] = {}
         self.fits: dict[Subset, Fit] = {}
         self.best: Subset = frozenset()
+        self.is_common_jump = False
 
     def run(self, known: Sizes | None = None) -> Search:
         """Start from the changes that are `known` from fewer steps, if any."""
@@ -70,13 +74,15 @@ class Search:
                 self._try_trips()
             point = self.best
         elif self._try_trips() and self.fits[self.best].cost < self._cost_at_start() / 4:
-            point = self.best
+            point = self.best if self._signs.support(self.fit.grid) >= 0 else None
         for _ in range(MAX_ROUNDS):
             rivals = self._propose(point)
             if self.best == point or (point is None and not self.best):
                 self.costs = rivals | self.costs
                 break
             point = self.best
+        if len(self.begun) > 2 or not self.is_explained:
+            self._try_common_jump()
         self._allow_for_outliers()
         return self
 
@@ -180,12 +186,17 @@ class Search:
         if np.isfinite(self.contrast.noise.degrees):
             meters = [change for change in changes if change.kind == Kind.METER and change not in own]
             subsets.set_aside({change: partial(self._as_outlier, change) for change in meters}, self._surprise)
-        start = subsets.improved(frozenset(own).intersection(changes), lambda change: change.kind != Kind.ATTACK)
+        singles = subsets.singles()
+        most = -subsets.cost(singles[0]) if singles else 0
+        # What a large change leaves of χ² is mostly its signature's own error, and more changes would only fit that.
+        if fit is None and most > max(NONLINEAR, DOMINANT_SHARE * self._cost_at_start()):
+            start = singles[0]
+        else:
+            start = subsets.improved(frozenset(own).intersection(changes), lambda change: change.kind != Kind.ATTACK)
         if len(named := self._named(subsets, start)) > 1:
             area = subsets.improved(subsets.attacked_area(start.difference(named)), lambda change: False)
             start = min(start, area, key=subsets.cost)
-        proposals, singles = [start], subsets.singles()
-        most = -subsets.cost(singles[0]) if singles else 0
+        proposals = [start]
         if most > NONLINEAR and (fit is None or len(named) > 1):
             proposals += [single for single in singles if -subsets.cost(single) > RIVAL_SHARE * most]
         if most < NONLINEAR and point is None:
@@ -242,6 +253,20 @@ class Search:
                     rival, self.costs[self.best] + max(behind + self._doubt(rival) - self._doubt(self.best), 0)
                 )
         return rivals
+
+    def _try_common_jump(self) -> None:
+        """Many changes at once may be one jump of the common factors, which is normal."""
+        covariance = self.contrast.covariance
+        variances = covariance.factor_variances.copy()
+        variances[:NOMINAL_FACTORS] += ANYWHERE**2
+        wide = self.contrast._replace(covariance=covariance._replace(factor_variances=variances))
+        fit = self.exact({}, wide)
+        if (
+            fit.cost + self._surprise < self.costs[self.best]
+            and np.abs(fit.common_moves[:NOMINAL_FACTORS]).max() < 1.5 * ANYWHERE
+        ):
+            self.contrast, self.best, self.is_common_jump = wide, frozenset(), True
+            self.fits[self.best], self.costs = fit, {self.best: fit.cost}
 
     def _allow_for_outliers(self) -> None:
         """A bad meter that has lasted only a few steps is as likely as its persistence says, and no more."""

@@ -47,7 +47,8 @@ class Tails:
             return
         edge, shoulder = BIN * np.interp([rank, SHOULDER * rank], np.cumsum(self._counts[::-1]), np.arange(BINS)[::-1])
         # So many values lie beyond a level give or take their root, and normal noise gets the benefit of that.
-        counts = np.where(np.isinf(DEGREES), rank - 2 * rank**0.5, rank)
+        # Noise that is not normal is taken for as heavy as it may be.
+        counts = np.where(np.isinf(DEGREES), rank - 2 * rank**0.5, rank + 2 * rank**0.5)
         degrees = np.minimum(DEGREES, NEARLY_NORMAL)
         edges, shoulders = (-stdtrit(degrees, each / total / 2) for each in (counts, SHOULDER * rank))
         # Errors that are all small say nothing by their ratio.

@@ -97,23 +97,23 @@ class Tracker:
             if lag > 1 or (was_silent != (self.history.silence >= SILENT_STEPS)).any():
                 self._projection = None
         expected, noise = self.meters.predict(readings[meters])
-        targets = readings - before.forecast
-        targets[meters] -= expected
+        targets, is_robust = readings - before.forecast, np.isfinite(noise.degrees)
+        if is_robust:
+            targets[meters] -= expected
         fit = minimise(grid, targets, covariance, noise, before.state, before.parameters, self._projection)
         if not fit.cost < GROSS * (len(readings) + 100):
             self.fit = self._projection = None
             self.history.append(Step(frame, before, np.zeros(meters.stop)), before.forecast, np.zeros(meters.stop))
             return
-        # Outliers were judged on the innovations. The state must also answer for what was expected of the noise.
-        projection, pulls = fit.projection, np.zeros(len(readings))
-        pulls[meters] = projection.weights[meters] * self.meters.centres * present[meters]
-        step, dense = projection.solve(pulls)
-        explained, common = projection.explained(step, dense), projection.common
-        residuals = fit.residuals - explained
-        residuals[meters] = self.meters.update(fit.residuals[meters], explained[meters], present[meters])
-        state, parameters, moves = fit.state + step, fit.parameters + dense[common:], fit.common_moves + dense[:common]
-        self.fit, self._projection = Fit(grid, state, parameters, moves, residuals, fit.cost, projection), projection
-        fitted = readings[meters] - expected - fit.residuals[meters] + self.meters.centres
+        centres, innovations = self.meters.centres, fit.residuals[meters]
+        if is_robust:
+            fit, explained = self._with_expected_noise(fit, centres * present[meters])
+            fitted = readings[meters] - expected - innovations + centres
+        else:
+            fitted, innovations, explained = readings[meters] - innovations, innovations - centres, 0 * centres
+        state, parameters, moves, residuals = fit.state, fit.parameters, fit.common_moves, fit.residuals
+        residuals[meters] = self.meters.update(innovations, explained, present[meters])
+        self.fit, self._projection = fit, fit.projection
         if not present.all():
             fitted = np.where(
                 present[meters], fitted, (grid.values(state, parameters) + before.forecast)[meters] + residuals[meters]
@@ -123,6 +123,15 @@ class Tracker:
         self.belief = Belief(grid, state, parameters, self._followed(grid, residuals, before.forecast))
         if lag > 1:
             self._projection = None
+
+    def _with_expected_noise(self, fit: Fit, centres: Floats) -> tuple[Fit, Floats]:
+        """Outliers were judged on the innovations. The state must also answer for what was expected of the noise."""
+        projection, pulls = fit.projection, np.zeros(self.layout.size)
+        pulls[: len(centres)] = projection.weights[: len(centres)] * centres
+        step, dense = projection.solve(pulls)
+        explained, common = projection.explained(step, dense), projection.common
+        moved = fit.state + step, fit.parameters + dense[common:], fit.common_moves + dense[:common]
+        return Fit(fit.grid, *moved, fit.residuals - explained, fit.cost, projection), explained[: len(centres)]
 
     def drop(self, changes: Collection[Change], for_good: bool) -> None:
         """Take the latest step again without these changes. If they stay `for_good`, they pass into the level."""

@@ -42,8 +42,11 @@ class Signs:
         self._silence = min(-2 * contrast.steps * np.log(lost_share + 1e-9), SILENCE)
 
     def support(self, grid: ChangedGrid) -> float:
-        """The χ² that a grid gains by explaining missing voltages."""
-        silent = self._silent & self._grid.supplied[self._nodes] & ~grid.supplied[self._nodes]
+        """The χ² that a grid gains by explaining missing voltages, or loses by cutting off live ones."""
+        cut_off = self._grid.supplied[self._nodes] & ~grid.supplied[self._nodes]
+        if live := np.count_nonzero(cut_off & self._lit & self._is_magnitude):
+            return -SILENCE * live
+        silent = self._silent & cut_off
         voltages = np.count_nonzero(silent & self._is_magnitude) * self._silence
         return min(voltages, SILENT_STATION) if (silent & ~self._is_magnitude).any() else voltages
 

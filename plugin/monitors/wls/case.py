@@ -88,7 +88,7 @@ class Case:
         if self.is_moving and distance > whole:
             # A change that keeps moving, as a ramp or a swing does, is as large as it has ever been.
             self.sizes = mean
-            size, unit = size_of(tracker.layout, self.cause, mean)
+            size, unit = size_of(tracker.layout, self.cause, mean, self.finding.diagnosis)
             self.finding = replace(self.finding, size=size, unit=unit)
         self._steady_steps += 1
         if self._distance(mean - self._steady) > BACK:

@@ -126,9 +126,9 @@ class Follower:
         if outgrown and not search.is_explained:
             return False
         if search.is_explained and not (search.abnormal if alarm.is_lasting else search.best or outgrown):
-            if not self.docket.cases:
+            if not (self.docket.cases or search.is_common_jump):
                 self.screen.count_as_noise()
-            if not self.tracker.fit:
+            if search.is_common_jump or not self.tracker.fit:
                 self._retrack(inquiry, search.fit, search.contrast)
             return False
         for case in outgrown:
@@ -186,6 +186,8 @@ class Follower:
         for cause in causes_of(search.abnormal):
             cases.append(Case(cause, self._finding(inquiry, search, cause), inquiry.before, inquiry.reference, steps))
             cases[-1].measure(_sizes(fit.sizes, cause), _sizes(zeros, cause))
+        # They get their episodes in this order.
+        cases.sort(key=lambda case: (case.cause[0].kind != Kind.TRIP, -(case.finding.probability or 0)))
         docket.replace(inquiry.cases, cases)
         inquiry.cases = cases
         for case in list(docket.cases):
@@ -201,7 +203,11 @@ class Follower:
     def _retrack(self, inquiry: Inquiry, fit: Fit, contrast: Contrast) -> None:
         tracker, meters = self.tracker, slice(self.normal.layout.count)
         tracker.believe(fit, contrast.readings, inquiry.before.forecast)
-        tracker.meters.restart((inquiry.references[-1].residuals - inquiry.before.forecast)[meters])
+        # The errors that the move has brought out will stay, and are no outliers.
+        variances = contrast.covariance.variances[meters]
+        lasting = np.maximum(1 - 2 * self.normal.noise**2 / variances, 0) * np.isfinite(variances)
+        errors = lasting * fit.residuals[meters] + contrast.covariance.factors[meters] @ fit.common_moves
+        tracker.meters.restart((inquiry.references[-1].residuals - inquiry.before.forecast)[meters] + errors)
         tracker.history.cut()
         for number, step in enumerate(inquiry.steps):
             tracker.advance(step.frame, 1 if number else len(inquiry.steps), is_new=False)
@@ -242,7 +248,9 @@ class Follower:
         tracker, cases = self.tracker, self.docket.cases
         step = tracker.history.steps[-1]
         for number, case in enumerate(cases):
-            if case.age < 2 or (case.cause and not (alarm and number == 0 and len(tracker.history) > alarm.steps)):
+            if case.age < 2 or (
+                case.cause and not (alarm and alarm.score and number == 0 and len(tracker.history) > alarm.steps)
+            ):
                 continue
             if not (fit := self._fit_of_origin(case, step)):
                 continue

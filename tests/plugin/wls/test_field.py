@@ -118,3 +118,20 @@ def test_skipped_steps_raise_no_alarm_and_hide_no_bad_meter():
     for step, values in readings.iterrows():
         sentry.update(step, values)
     assert found(sentry.result()) == [(230, "bad_data", "line.3.p_to_mw")]
+
+
+def test_a_unit_on_a_spur_trips_and_not_its_transformer():
+    events = [event("generator_trip", 50, 60, gen=2), event("load_step", 50, 60, bus=7, delta_p_mw=-80)]
+    result = run(events, 70, grid="case39", **FIELD | {"baseline_steps": 40})
+    assert sorted(named(result)) == [("generator_trip", "gen.2"), ("load_change", "bus.7")]
+
+
+def test_a_jump_of_all_loads_is_normal_and_hides_no_later_event():
+    background = {"profile": "regimes", "levels": [1.0, 0.7], "dwell_steps": 110, "load_noise": 0.01}
+    result = run([event("load_step", 120, bus=9, delta_p_mw=5)], 130, background=background)
+    assert found(result) == [(120, "load_change", "bus.9")]
+
+
+def test_deadbanded_meters_at_rest_or_on_a_dead_line_are_not_frozen():
+    result = run([event("line_trip", 60, 150, line=4)], 160, **FIELD | {"baseline_steps": 20})
+    assert found(result) == [(60, "line_trip", "line.4")]
