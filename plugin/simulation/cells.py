@@ -7,7 +7,7 @@ import numpy as np
 
 from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError, unknown
-from gridsentry.channels import SET_POINTS, parse_channel
+from gridsentry.channels import SET_POINTS, STATUS_QUANTITIES, parse_channel
 from gridsentry.simulation.set_points import SetPoints
 from gridsentry.simulation.tables import Grid, element_tables, has_names
 
@@ -46,6 +46,10 @@ class Cells:
             self._locate(set_points.grid)
         for (table, column), (_, places, rows) in self._groups.items():
             set_points.column(table, column)[:, rows] = values[:, places]
+            if column in STATUS_QUANTITIES:
+                set_points.named[table, column] = set_points.named.get((table, column), frozenset()).union(
+                    rows.tolist()
+                )
 
     def _locate(self, grid: Grid) -> None:
         tables = element_tables(grid)

@@ -23,12 +23,13 @@ class SetPoints:
     """Columns of the grid's tables, with a row for each step and a column for each element.
 
     `written` holds those that may differ from the grid's own, by table and column. An element's power is its `p_mw`
-    and `q_mvar` times its `scaling`.
+    and `q_mvar` times its `scaling`. `named` has the rows of those cells that a user has set by name.
     """
 
     def __init__(self, grid: Grid, steps: int) -> None:
         self.grid, self.steps = grid, steps
         self.written: dict[tuple[str, str], NDArray] = {}
+        self.named: dict[tuple[str, str], frozenset[int]] = {}
 
     def read(self, table: str, column: str) -> NDArray:
         """A column's values, which must not be changed. One that nothing has written has a single row."""
@@ -60,12 +61,14 @@ class SetPoints:
     def copy(self) -> SetPoints:
         twin = SetPoints(self.grid, self.steps)
         twin.written = {key: values.copy() for key, values in self.written.items()}
+        twin.named = self.named
         return twin
 
     def during(self, rows: slice) -> SetPoints:
         """Some of the steps, as a view."""
         part = SetPoints(self.grid, len(range(self.steps)[rows]))
         part.written = {key: values[rows] for key, values in self.written.items()}
+        part.named = self.named
         return part
 
 

@@ -9,7 +9,7 @@ import pytest
 from feeders import ORCHARD, village
 
 from gridsentry import InputError
-from gridsentry.cases import load_labelled, load_scenario, replay, run_scenario, sweep
+from gridsentry.cases import Simulation, load_labelled, load_scenario, replay, run_scenario, sweep
 from gridsentry.controllers.engines.opendss import library
 
 FAULTS = {"kind": "line_fault", "p_mw": 0.02, "position": [0.1, 0.9], "phases": ["a", "b", "c", "ac"]}
@@ -200,3 +200,27 @@ def test_a_missing_extra_is_named(village_file, monkeypatch, caplog):
         run_scenario(table | {"power_flow": {"engine": "power-grid-model"}})
     assert run_scenario(table).summary["engine"] == "runpp_3ph"
     assert "gridsentry[three-phase]" in caplog.text
+
+
+def test_a_set_point_takes_a_tap_or_a_capacitor_from_its_control(tmp_path):
+    table = {"steps": 3, "monitors": [], "meters": {"noise": 0}}
+    simulation = Simulation(table | {"grid": "orchard"})
+    first = simulation.step()
+    told = {"trafo.reg_a.tap_pos": -4, "trafo.reg_b.tap_pos": first["trafo.reg_b.tap_pos"], "shunt.mill.step": 0}
+    simulation.step(told)
+    readings = simulation.step({"ext_grid.source.vm_pu": 0.98})
+    assert readings[list(told)].to_dict() == told
+    assert readings["trafo.reg_c.tap_pos"] > first["trafo.reg_c.tap_pos"]
+
+    by_hand = [
+        f'redirect "{ORCHARD}"',
+        "disable capcontrol.mill",
+        "capacitor.mill.states=[0]",
+        "vsource.source.pu=0.98",
+    ]
+    for phase in "abc":
+        tap = 1 + readings[f"trafo.reg_{phase}.tap_pos"] * 0.00625
+        by_hand += [f"disable regcontrol.reg_{phase}", f"edit transformer.reg_{phase} wdg=2 tap={tap}"]
+    (tmp_path / "manual.dss").write_text("\n".join(by_hand))
+    expected = Simulation(table | {"grid": str(tmp_path / "manual.dss")}).step()
+    assert readings[expected.index].to_numpy() == pytest.approx(expected.to_numpy(), abs=1e-6)

@@ -39,6 +39,7 @@ class Switchgear:
         operated = [(table, described.parts[table][row].name) for table, row in described.operated]
         self._regulators = [described.regulators[name.partition(".")[2]][0] for at, name in operated if at != "shunt"]
         self._capacitors = [name for table, name in operated if table == "shunt"]
+        self._automatic = set(described.operated)
         self._asked: object = None
 
     def arrange(self, set_points: SetPoints, outages: Iterable[tuple[str, int, str]]) -> bool:
@@ -46,7 +47,7 @@ class Switchgear:
         written = {
             key: values[0] for key, values in set_points.written.items() if key[1] in ("in_service", "tap_pos", "step")
         }
-        asked = sorted(outages), {key: values.tobytes() for key, values in written.items()}
+        asked = sorted(outages), {key: values.tobytes() for key, values in written.items()}, dict(set_points.named)
         if asked == self._asked:
             return False
         self._asked = asked
@@ -66,6 +67,9 @@ class Switchgear:
             for row in sorted(rows.union(broken, self.broken) if table == "line" else rows):
                 self._switch(table, row, on[table][row], broken.get(row, "") if table == "line" else "")
         self.on, self.broken = on, broken
+        for table, row in sorted(self._automatic):
+            if row in set_points.named.get((table, POSITIONS[table]), ()):
+                self._take_over(table, row)
         for table, column in POSITIONS.items():
             told = written.get((table, column), self._saved_positions[table]).copy()
             for row in np.flatnonzero(np.abs(told - self._told[table]) > 0).tolist():
@@ -95,6 +99,17 @@ class Switchgear:
             circuit.edit(name, states=[int(step < position) for step in range(int(circuit.number(name, "numsteps")))])
         element = circuit.element(name)
         (element.Close if position > 0 else element.Open)(1, 0)
+
+    def _take_over(self, table: str, row: int) -> None:
+        """Turn off the controls of a tap or a capacitor, which would undo its set point within the step."""
+        circuit, name = self._circuit, self._described.parts[table][row].name
+        kind, key = ("capcontrol", "capacitor") if table == "shunt" else ("regcontrol", "transformer")
+        for control in circuit.names(kind):
+            if circuit.text(control, key) == name.partition(".")[2]:
+                circuit.element(control).Enabled = False
+        self._automatic.remove((table, row))
+        # The control may have left it anywhere, so it is moved even to its saved position.
+        self._told[table] = np.where(np.arange(len(self._told[table])) == row, np.inf, self._told[table])
 
     def _switch(self, table: str, row: int, on: bool, broken: str) -> None:
         """A branch is opened, so that its buses stay in the circuit. Any other element is disabled."""
