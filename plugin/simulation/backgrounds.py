@@ -14,7 +14,7 @@ from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError, unknown
 from gridsentry.base.seeds import random_stream
 from gridsentry.channels import is_status
-from gridsentry.simulation.cells import Cells, cell_of, set_point_cells
+from gridsentry.simulation.cells import Cells, cell_of, check_value, set_point_cells
 from gridsentry.simulation.set_points import SetPoints
 from gridsentry.simulation.statuses import set_point_of
 from gridsentry.simulation.tables import Grid
@@ -197,13 +197,16 @@ class HeldSetPoints(Background):
 
     def hold(self, grid: Grid, values: Mapping[str, float], allowed: Collection[str] | None = None) -> None:
         """Take all the values, or refuse them all. `allowed` limits the columns, as an engine's abilities do."""
-        held = self.values | {
-            cell_of(str(name)): float(value) if isinstance(value, bool | np.bool_) else real_number(name, value)
+        given = {
+            cell_of(str(name).lower()): float(value) if isinstance(value, bool | np.bool_) else real_number(name, value)
             for name, value in values.items()
         }
-        if len(held) > len(self.values):
-            self._cells = set_point_cells(grid, held, allowed)
-        self.values = held
+        held = self.values | given
+        cells = set_point_cells(grid, held, allowed) if len(held) > len(self.values) else self._cells
+        for cell, value in given.items():
+            if value != self.values.get(cell):
+                check_value(grid, cell, value)
+        self.values, self._cells = held, cells
 
     def write(self, row: int, set_points: SetPoints) -> None:
         self._cells.write(set_points, np.array([list(self.values.values())]))

@@ -4,15 +4,20 @@ from collections.abc import Collection, Iterable
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
+from gridsentry.base.arguments import real_number, whole_number
 from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError, unknown
 from gridsentry.channels import SET_POINTS, STATUS_QUANTITIES, parse_channel
-from gridsentry.simulation.set_points import SetPoints
-from gridsentry.simulation.tables import Grid, element_tables, has_names
+from gridsentry.simulation.set_points import FLAG_COLUMNS, SetPoints
+from gridsentry.simulation.tables import Grid, element_tables, has_names, locate
 
 # The dtype kinds of the columns that may be written; pandapower keeps bus numbers unsigned.
 _SETTABLE = "fib"
+_POSITIVE = ("vm_pu", "vn_kv", "length_km")
+# The columns that hold a position's limits.
+_RANGES = {"tap_pos": ("tap_min", "tap_max"), "tap2_pos": ("tap2_min", "tap2_max"), "step": (None, "max_step")}
 
 
 def cell_of(name: str) -> str:
@@ -71,4 +76,28 @@ class Cells:
 
 
 def set_point_cells(grid: Grid, names: Iterable[str], allowed: Collection[str] | None) -> Cells:
-    return Cells(grid, names, "set point").check(allowed)
+    return Cells(grid, [str(name).lower() for name in names], "set point").check(allowed)
+
+
+def check_value(grid: Grid, cell: str, value: float) -> None:
+    """Refuse what the equipment cannot do. A status would show it as done, and the grid might not follow."""
+    element, _, column = cell.rpartition(".")
+    if column in FLAG_COLUMNS and value not in (0, 1):
+        raise InputError(f"`{cell}` must be true or false, or 1 or 0, not {value:g}.")
+    if column in _POSITIVE:
+        real_number(cell, value, above=0)
+    if column == "step":
+        whole_number(cell, value, minimum=0)
+    if column in _RANGES:
+        table, row = locate(grid, element)
+        own, lowest, highest = (
+            grid[table][one].iat[row] if one in grid[table] else np.nan for one in (column, *_RANGES[column])
+        )
+        if pd.isna(own):
+            raise InputError(f"{element} has no `{column}` in the grid, so the set point would change nothing.")
+        # A grid may be saved beyond its own limits.
+        lowest, highest = (
+            -np.inf if pd.isna(lowest) else min(lowest, own),
+            np.inf if pd.isna(highest) else max(highest, own),
+        )
+        real_number(cell, value, lowest, highest)

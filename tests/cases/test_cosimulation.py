@@ -46,6 +46,12 @@ def test_set_points_are_held_and_a_refused_one_changes_nothing(engine):
     for wrong, message in (
         ({"load.66.p_mw": 1}, "Did you mean 10"),
         ({"load.1.p_mw": np.nan}, "finite"),
+        ({"shunt.0.step": 2}, "at most 1"),
+        ({"shunt.0.step": 0.5}, "whole number"),
+        ({"trafo.3.tap_pos": 1}, "would change nothing"),
+        ({"line.3.in_service": 0.5}, "true or false"),
+        ({"line.3.length_km": 0}, "above 0"),
+        ({"gen.0.vm_set_pu": -1}, "above 0"),
         ([1], "name"),
     ):
         with pytest.raises(InputError, match=message):

@@ -224,3 +224,12 @@ def test_a_set_point_takes_a_tap_or_a_capacitor_from_its_control(tmp_path):
     (tmp_path / "manual.dss").write_text("\n".join(by_hand))
     expected = Simulation(table | {"grid": str(tmp_path / "manual.dss")}).step()
     assert readings[expected.index].to_numpy() == pytest.approx(expected.to_numpy(), abs=1e-6)
+
+
+def test_a_feeders_set_points_go_by_any_letter_case_and_keep_to_the_equipments_range():
+    simulation = Simulation({"grid": "orchard", "steps": 1, "monitors": []})
+    for name, value, message in (("trafo.reg_a.tap_pos", -17, "at least -16"), ("shunt.mill.step", 2, "at most 1")):
+        with pytest.raises(InputError, match=message):
+            simulation.step({name: value})
+    simulation.check(["Trafo.Reg_A.tap_pos"])
+    assert simulation.step({"Trafo.Reg_A.tap_pos": -16})["trafo.reg_a.tap_pos"] == -16

@@ -152,7 +152,8 @@ class Description:
             position = round((ratio[at] - (highest[at] + lowest[at]) / 2) / step) if step else math.nan
             self.taps[name] = Tap(at + 1, ratio[at] - position * step, step)
             ratings = {f"max_i_{side}_ka": rated_ka[winding] for winding, side in side_of.items()}
-            self._add(table, name, tuple(map(side_of.get, range(len(kv)))), tap_pos=float(position), **ratings)
+            taps = {"tap_pos": float(position), "tap_min": -count[at] / 2, "tap_max": count[at] / 2}
+            self._add(table, name, tuple(map(side_of.get, range(len(kv)))), **taps, **ratings)
 
     def _add_banks(self) -> None:
         circuit = self._circuit
@@ -161,7 +162,8 @@ class Description:
             if len(set(buses)) > 1:
                 self._add("impedance", name, BRANCH_SIDES["impedance"])
             else:
-                self._add("shunt", name, ("", None)[: len(buses)], step=closed_steps(circuit, name))
+                steps = circuit.number(name, "numsteps") if name.startswith("capacitor.") else 1
+                self._add("shunt", name, ("", None)[: len(buses)], step=closed_steps(circuit, name), max_step=steps)
 
     def _add_units(self) -> None:
         circuit, number = self._circuit, self._circuit.number
