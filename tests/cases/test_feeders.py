@@ -193,8 +193,10 @@ def test_a_missing_extra_is_named(village_file, monkeypatch, caplog):
     for module in ("dss", "power_grid_model_io.converters"):
         monkeypatch.setitem(sys.modules, module, None)
     monkeypatch.setattr(library, "_idle", [])
+    for cached in (library.commands, library._dictionary):
+        cached.cache_clear()
     table = {"grid": village_file, "steps": 1, "monitors": []}
-    with pytest.raises(InputError, match=r'pip install "gridsentry\[opendss\]"'):
+    with pytest.raises(InputError, match=r'^An OpenDSS feeder needs .*pip install "gridsentry\[opendss\]"'):
         run_scenario(table | {"grid": "orchard"})
     with pytest.raises(InputError, match=r'pip install "gridsentry\[three-phase\]"'):
         run_scenario(table | {"power_flow": {"engine": "power-grid-model"}})

@@ -66,6 +66,8 @@ class Script(NamedTuple):
 
 
 def read_script(path: Path) -> Script:
+    # A missing extra is no fault of the file's first line.
+    library.commands()
     reader = _Reader()
     reader.read(path.absolute())
     if not any(command.text.startswith('new "circuit.') for command in reader.commands):
