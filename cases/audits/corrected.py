@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from gridsentry.audit.mistakes import IMPEDANCE, ON_OR_OFF, STATUS, Mistake, mends_of
+from gridsentry.audit.mistakes import IMPEDANCE, ON_OR_OFF, STATUS, WIRING, Mistake, mends_of
 from gridsentry.cases.recordings.tag_map import Mapped
 
 if TYPE_CHECKING:
@@ -57,4 +57,9 @@ def corrected_grid(net: pandapowerNet, recorded: Collection[str], mistakes: Sequ
         elif one.problem == STATUS and one.names[0] not in recorded:
             table, number, column = one.names[0].split(".")
             net[table].loc[int(number), column] = bool(one.estimate) if column in ON_OR_OFF else one.estimate
+        elif one.problem == WIRING and np.isfinite(one.estimate):
+            _, number, column = one.names[0].split(".")
+            switches, old = net.switch, net.line.loc[int(number), column]
+            is_at_end = (switches["et"] == "l") & (switches["element"] == int(number)) & (switches["bus"] == old)
+            net.line.loc[int(number), column] = switches.loc[is_at_end, "bus"] = int(one.estimate)
     return net

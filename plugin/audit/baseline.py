@@ -1,22 +1,32 @@
 """The audit of a healthy recording, and the corrected meters and model that it gives."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from gridsentry.audit.calibration import Calibration
+from gridsentry.audit.clusters import clusters, misfit_at, symptoms
 from gridsentry.audit.hypotheses import shows_its_sign
 from gridsentry.audit.inquiry import Inquiry
-from gridsentry.audit.mistakes import UNCHECKED, Mends, Mistake
+from gridsentry.audit.mistakes import IMPEDANCE, UNCHECKED, Mends, Mistake, furthest_from_one, mends_of
 from gridsentry.audit.model_edits import with_impedances
 from gridsentry.audit.priors import errors_left
+from gridsentry.audit.recording import Recording
+from gridsentry.audit.redrafts import Redraft, Redrafts, redrafted
 from gridsentry.base.arrays import Floats
+from gridsentry.base.errors import InputError
 from gridsentry.grid.setup import Setup
 
 COLUMNS = {"problem": "string", "element": "string", "estimate": "float64", "evidence": "float64"}
 # A meter is unchecked if less than this share of its noise's variance shows in its residual. An error must then
 # be some forty deviations to be seen.
 LEAST_REDUNDANCY = 0.01
+# From so many mistakes of fitted size on, a redraft of the model may explain them at once.
+LEAST_SYMPTOMS = 3
+MOST_REDRAFTS, MOST_NAMED = 3, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,19 +54,100 @@ class Audit:
     def correct(self, values: Floats) -> Floats:
         """A mended copy of one row or many: of the meters, or of the meters and then the statuses.
 
-        A meter that is beyond repair gets NaN. So does one with a wrong clock, since its reading is in another row.
+        A meter that is beyond repair gets NaN. So does one at which the model does not fit, and one with a wrong
+        clock, since its reading is in another row.
         """
         return self.mends.applied(np.asarray(values, float))
+
+
+class Finding(NamedTuple):
+    """An inquiry that has run, on the model with this `redraft`."""
+
+    inquiry: Inquiry
+    fit: Calibration
+    redraft: Redraft
+
+    @property
+    def listed(self) -> list[Mistake]:
+        """A redrafted impedance includes what the inquiry found to be left of its factor."""
+        inquiry, elements = self.inquiry, self.inquiry.setup.model.branches.elements
+        left = np.exp(inquiry.estimate.split(len(inquiry.setup.meters))[1] + inquiry.logs)
+        found = {one[:2]: one for one in inquiry.listed}
+        for one in self.redraft:
+            if one.problem == IMPEDANCE:
+                factors = np.array(one.factors) * left[:, elements.index(one.names[0])]
+                one = one._replace(factors=tuple(factors.tolist()), estimate=furthest_from_one(factors))
+            found[one[:2]] = one
+        return list(found.values())
+
+    @property
+    def blamed(self) -> list[Mistake]:
+        frozen = np.array(self.inquiry.setup.meters)[self.inquiry.recording.still]
+        return symptoms(self.inquiry.listed, set(frozen))
+
+    @property
+    def intricacy(self) -> tuple[int, int]:
+        """The simpler of two explanations has fewer mistakes, or else has left less to linearisation."""
+        return len(self.listed), sum(one.is_far for one in self.inquiry.listed)
+
+
+def _inquire(setup: Setup, rows: Floats, redraft: Redraft = ()) -> Finding:
+    inquiry = Inquiry(setup._replace(model=redrafted(setup.model, redraft)), rows)
+    return Finding(inquiry, inquiry.run(), redraft)
+
+
+def _first_finding(setup: Setup, rows: Floats) -> Finding:
+    """One impedance in another unit is enough to keep every step from fitting."""
+    try:
+        return _inquire(setup, rows)
+    except InputError as error:
+        redrafts = Redrafts(setup, Recording(setup, rows))
+        if redraft := redrafts.best([]):
+            with suppress(InputError):
+                return _inquire(setup, rows, redraft)
+        if names := ", ".join(redrafts.overloaded[:MOST_NAMED]):
+            raise InputError(f"{error} The impedance is too large for the flow at {names}.") from None
+        raise
+
+
+def _simplest_finding(setup: Setup, rows: Floats) -> Finding:
+    found = _first_finding(setup, rows)
+    for _ in range(MOST_REDRAFTS):
+        blamed = found.blamed
+        if len(blamed) < LEAST_SYMPTOMS and not any(one.is_far for one in blamed):
+            break
+        redraft = Redrafts(found.inquiry.setup, found.inquiry.recording).best(blamed)
+        if not redraft or {one.names for one in redraft} & {one.names for one in found.redraft}:
+            break
+        try:
+            rival = _inquire(setup, rows, found.redraft + redraft)
+        except InputError:
+            break
+        if rival.intricacy >= found.intricacy:
+            break
+        # Its evidence is no less than that of any mistake that it explains.
+        left = {one[:2] for one in rival.inquiry.listed}
+        least = max((one.evidence for one in blamed if one[:2] not in left), default=0.0)
+        redraft = tuple(one._replace(evidence=max(one.evidence, least)) for one in redraft)
+        found = rival._replace(redraft=found.redraft + redraft)
+    return found
 
 
 def audit_baseline(setup: Setup, rows: Floats, fit_lines: bool = True) -> Audit:
     """Audit the meters and the model on `rows`: one for each step, with the meters and then the statuses.
 
-    Without `fit_lines` the impedances are judged all the same, but the model keeps its own.
+    Without `fit_lines` the impedances are judged all the same, but only those in another unit are mended.
     """
-    inquiry = Inquiry(setup, np.asarray(rows, float))
-    fit, count = inquiry.run(), len(setup.meters)
-    recording, priors, mends = inquiry.recording, inquiry.priors, inquiry.mends
+    found = _simplest_finding(setup, np.asarray(rows, float))
+    inquiry, fit, count = found.inquiry, found.fit, len(setup.meters)
+    recording, priors = inquiry.recording, inquiry.priors
+    errors = dict(zip(setup.meters, inquiry.errors(fit).tolist(), strict=True))
+    misfits = clusters(inquiry.setup.model, found.blamed, errors)
+    excused = {one[:2] for cluster in misfits for one in cluster}
+    columns = {name: number for number, name in enumerate((*setup.meters, *setup.statuses))}
+    mends = mends_of((one for one in inquiry.mistakes if one[:2] not in excused), columns)
+    # Where the model does not fit, it can check no meter.
+    mends.unusable[[columns[name] for _, (name,) in excused if name in columns]] = True
     gains, logs = inquiry.estimate.split(count)
     gain_error, impedance_error = errors_left(fit, priors, inquiry.estimate)
     model = inquiry.model_with()
@@ -68,8 +159,9 @@ def audit_baseline(setup: Setup, rows: Floats, fit_lines: bool = True) -> Audit:
         offsets=mends.offsets * kept,
         unusable=mends.unusable | (mends.lags != 0)[mends.sources],
     )
-    listed = sorted((one for one in inquiry.mistakes if not one.is_small), key=lambda one: -one.evidence)
-    named = {name for one in listed for name in one.names}
+    listed = [*(one for one in found.listed if one[:2] not in excused), *map(misfit_at, misfits)]
+    listed.sort(key=lambda one: -one.evidence)
+    named = {name for one in found.listed for name in one.names}
     is_unchecked = (recording.redundancy() < LEAST_REDUNDANCY) & ~shows_its_sign(fit)
     unchecked = [setup.meters[channel] for channel in np.flatnonzero(is_unchecked)]
     return Audit(

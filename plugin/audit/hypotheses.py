@@ -13,7 +13,7 @@ from scipy import sparse
 
 from gridsentry.audit.calibration import Calibration, standardised
 from gridsentry.audit.links import Links
-from gridsentry.audit.mistakes import IMPEDANCE, OFFSET, SCALE, SIGN, STATUS, SWAPPED, Mistake
+from gridsentry.audit.mistakes import IMPEDANCE, OFFSET, SCALE, SIGN, STATUS, SWAPPED, Mistake, furthest_from_one
 from gridsentry.audit.model_edits import CONSTANTS
 from gridsentry.audit.selection import AS_GOOD, Hypothesis, Quadratic, options, select
 from gridsentry.base.arrays import Flags, Floats, Integers
@@ -257,14 +257,15 @@ class Search:
             now = self._fit.pooled.logs[:, branch]
             step = one.free @ sizes - now
             logs = np.clip(now + step / max(np.abs(step).max(), 1), -5, 5) * one.free.any(axis=1)
-            factor = float(np.exp(logs[np.abs(logs).argmax()]))
+            factor = furthest_from_one(np.exp(logs))
             factors = tuple(np.exp(logs).tolist())
             return mistake._replace(estimate=factor, factors=factors, is_small=abs(factor - 1) <= SMALL_IMPEDANCE)
         channel = self._meters.index(names[0])
         raw, noise = self._raw[:, channel], self._noise[channel]
         if one.problem == OFFSET:
+            # A gain is a share of the true value, and not of the reading.
             could_be_gain = any(other.problem == SCALE and other.subjects == names for other in close)
-            small = max(SMALL_OFFSET * noise, could_be_gain * SMALL_GAIN * np.abs(raw).mean())
+            small = max(SMALL_OFFSET * noise, could_be_gain * SMALL_GAIN * np.abs(raw + sizes[0]).mean())
             return mistake._replace(estimate=-float(sizes[0]), is_small=bool(abs(sizes[0]) <= small))
         if one.problem == SCALE:
             scale = 1 / float(1 + sizes[0])

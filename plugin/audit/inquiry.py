@@ -14,6 +14,7 @@ from gridsentry.audit.priors import Priors
 from gridsentry.audit.recording import Recording
 from gridsentry.audit.snapshot import LEVELS, Snapshot, robust_states, snapshots_of
 from gridsentry.audit.statuses import StatusSearch
+from gridsentry.audit.steps import mean_of
 from gridsentry.base.arrays import Floats, Integers
 from gridsentry.channels import element_of, measure_of
 from gridsentry.grid.model import GridModel
@@ -65,6 +66,15 @@ class Inquiry:
                 logs[:, elements.index(one.names[0])] = np.log(one.factors)
         return logs
 
+    @property
+    def listed(self) -> list[Mistake]:
+        """The gravest first."""
+        return sorted((one for one in self.mistakes if not one.is_small), key=lambda one: -one.evidence)
+
+    def errors(self, fit: Calibration) -> Floats:
+        """By channel: the mean of its readings less what the fit took for them."""
+        return mean_of(self._raw - fit.pooled.readings)
+
     def model_with(self, statuses: Sequence[Mistake] | None = None) -> GridModel:
         """The model with its statuses mended. Those that the recording has are mended there."""
         statuses = self._statuses.mistakes if statuses is None else statuses
@@ -75,7 +85,7 @@ class Inquiry:
         for number in range(MAX_PASSES):
             if number == 1:
                 self._doubt_impedances()
-            before, is_first = self._listed(), number == 0
+            before, is_first = self._findings(), number == 0
             has_doubtful_clocks = self._pool(is_first)
             fit = self._rounds()
             if self._statuses.review(self._cost):
@@ -83,12 +93,12 @@ class Inquiry:
                 fit = self._rounds()
             # What the first pass calibrated was a part of the noise that it measured.
             is_stale = has_doubtful_clocks or (is_first and bool(self.priors.widths.any() or self._found))
-            if self._listed() == before and not is_stale:
+            if self._findings() == before and not is_stale:
                 break
         return fit
 
-    def _listed(self) -> set[tuple[str, tuple[str, ...], bool]]:
-        return {(one.problem, one.names, one.is_beyond_repair) for one in self.mistakes if not one.is_small}
+    def _findings(self) -> set[tuple[str, tuple[str, ...], bool]]:
+        return {(one.problem, one.names, one.is_beyond_repair) for one in self.listed}
 
     def _pool(self, is_first: bool) -> bool:
         """Follow the steps and set the clocks. Say whether any clock was left for a later pass."""

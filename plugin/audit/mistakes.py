@@ -9,12 +9,17 @@ from gridsentry.base.arrays import Flags, Floats, Integers
 from gridsentry.channels import GROUP_SEPARATOR, TOGETHER_SEPARATOR, measure_of
 
 SIGN, SCALE, OFFSET, SWAPPED, CLOCK = "sign", "scale", "offset", "swapped", "clock"
-STATUS, IMPEDANCE, UNCHECKED = "status", "impedance", "unchecked"
+STATUS, IMPEDANCE, WIRING, UNCHECKED = "status", "impedance", "wiring", "unchecked"
 ON_OR_OFF = ("closed", "in_service")
+# An impedance that is wrong by a factor of this logarithm may be in another unit.
+FAR = 3.0
 
 
 class Mistake(NamedTuple):
-    """One row of an audit. `names` holds a channel or a branch; for swapped tags, two channels."""
+    """One row of an audit. `names` holds a channel or a branch; for swapped tags, two channels.
+
+    For wiring it holds a line's end, whose `estimate` is its true bus; or else the elements that do not fit.
+    """
 
     problem: str
     names: tuple[str, ...]
@@ -36,8 +41,16 @@ class Mistake(NamedTuple):
         return GROUP_SEPARATOR.join([TOGETHER_SEPARATOR.join(self.names), *self.rivals])
 
     @property
+    def is_far(self) -> bool:
+        return self.problem == IMPEDANCE and bool(abs(np.log(self.estimate)) > FAR)
+
+    @property
     def is_beyond_repair(self) -> bool:
         return self.problem == SCALE and bool(np.isnan(self.estimate))
+
+
+def furthest_from_one(factors: Floats) -> float:
+    return float(factors[np.abs(np.log(factors)).argmax()])
 
 
 class Mends(NamedTuple):

@@ -1,4 +1,4 @@
-"""A grid model with other impedances, or with its switches and taps set otherwise."""
+"""A grid model with other impedances or line ends, or with its switches and taps set otherwise."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -35,6 +35,12 @@ def with_impedances(model: GridModel, factors: Floats) -> GridModel:
     if (factors == 1).all():
         return model
     return _with_admittances(model, scaled(model.branches.admittances, model.is_line, factors))
+
+
+def with_line_end(model: GridModel, branch: int, side: int, bus: int) -> GridModel:
+    points = model.branches.points.copy()
+    points[branch, side] = model.buses.tolist().index(bus)
+    return replace(model, branches=model.branches._replace(points=points))
 
 
 def tap_position(model: GridModel, channel: str) -> float:

@@ -9,7 +9,7 @@ from gridsentry.audit.clocks import Lag, find_lags
 from gridsentry.audit.meter_noise import fitted_noise, rough_noise
 from gridsentry.audit.mistakes import Mends
 from gridsentry.audit.model_edits import scaled
-from gridsentry.audit.points import operating_points, plausible, window_of
+from gridsentry.audit.points import Point, operating_points, plausible, window_of
 from gridsentry.audit.snapshot import Layout, Snapshot, misfitting_share, robust_states
 from gridsentry.audit.steps import Followed, abnormal, follow, in_time, mean_of, pooled
 from gridsentry.base.arrays import Flags, Floats, Integers
@@ -21,7 +21,8 @@ from gridsentry.grid.setup import Setup
 
 NO_FIT = (
     "No step of the baseline fits the grid. Check that the readings belong to it, and their units and signs: "
-    "a bus's power is positive where it is drawn, and a branch's where it flows in."
+    "a bus's power is positive where it is drawn, and a branch's where it flows in. "
+    "Check the units of the grid's lengths and impedances too."
 )
 # The readings are of another grid if this share of them misses at every point.
 MISFITTING_SHARE = 0.4
@@ -62,8 +63,11 @@ class Recording:
     def _column(self, channel: int, steps: Integers) -> Floats:
         return np.where((steps >= 0) & (steps < len(self._rows)), self._rows[steps % len(self._rows), channel], np.nan)
 
+    def mean_at(self, point: Point) -> Floats:
+        return mean_of(self._raw[point.steps])
+
     def first_states(self, snapshots: Sequence[Snapshot]) -> list[Floats]:
-        means = [mean_of(self._raw[point.steps]) for point in self.points]
+        means = [self.mean_at(point) for point in self.points]
         states = robust_states(snapshots, means, self.noise)
         if all(
             misfitting_share(*one, self.noise) > MISFITTING_SHARE for one in zip(snapshots, states, means, strict=True)

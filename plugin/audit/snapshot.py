@@ -125,12 +125,16 @@ def robust_states(snapshots: Sequence[Snapshot], readings: Sequence[Floats] | Fl
     return states
 
 
-def misfitting_share(snapshot: Snapshot, state: Floats, values: Floats, noise: Floats) -> float:
-    """The share of the meters that miss the state by far more than a rough model would."""
+def rough_misses(snapshot: Snapshot, state: Floats, values: Floats, noise: Floats) -> Floats:
+    """By how much the meters miss the state, in units of what a rough model would give."""
     layout, equations = snapshot
     targets = layout.targets(values)
     misses = equations.difference(targets, equations.values(state)) / _rough_sigmas(layout, targets, noise)
-    misses = np.abs(misses[: layout.count][np.isfinite(targets[: layout.count])])
+    return np.abs(misses[: layout.count][np.isfinite(targets[: layout.count])])
+
+
+def misfitting_share(snapshot: Snapshot, state: Floats, values: Floats, noise: Floats) -> float:
+    misses = rough_misses(snapshot, state, values, noise)
     return float(np.mean(misses > MISFIT)) if len(misses) else 1.0
 
 

@@ -55,6 +55,10 @@ def _finding(problem: str, element: str, estimate: float) -> str:
             return "each reads the other's value"
         case "clock":
             return f"is {counted(abs(estimate), 'step')} {'late' if estimate > 0 else 'early'}"
+        case "wiring" if pd.isna(estimate):
+            return "the model does not fit here; check what is connected, before you doubt the meters"
+        case "wiring":
+            return f"is really bus {int(estimate)}"
         case "status" if states := _STATES.get(measure_of(first)):
             return f"is really {states[int(estimate)]}"
         case "status":

@@ -1,6 +1,7 @@
 """The audit, on recordings into which known mistakes are planted."""
 
 from functools import cache
+from itertools import compress
 
 import numpy as np
 import pandapower as pp
@@ -9,13 +10,14 @@ import pytest
 from gridsentry import InputError
 from gridsentry.audit import audit_baseline
 from gridsentry.audit.model_edits import with_impedances, with_statuses
+from gridsentry.cases import audit as audit_files
 from gridsentry.cases import load_grid, run_scenario
 from gridsentry.cases.validation.audit import PROBLEMS, plant, rows_for
-from gridsentry.channels import is_status
+from gridsentry.channels import element_of, is_status
 from gridsentry.controllers import grid_model
 from gridsentry.grid.model import line_constants
 from gridsentry.grid.setup import Setup
-from gridsentry.results.audits import mistakes_in
+from gridsentry.results.audits import mistake_rows, mistakes_in
 
 BACKGROUND = {"profile": "daily", "load_noise": 0.01, "load_noise_memory": 0.95}
 HEAVY = {"noise_tails": 4, "gain_error": {"*": 0.01, "vm_pu": 0.003}}
@@ -114,6 +116,71 @@ def test_a_line_that_the_model_lacks_is_found_though_one_of_its_meters_is_wrong_
     rows[:, pair] = rows[:, pair[::-1]]
     audit = audit_baseline(setup._replace(model=with_statuses(setup.model, {"line.3.in_service": 0})), rows)
     assert ("status", "line.3.in_service") in listed(audit)
+
+
+@pytest.mark.parametrize("lines", [[3], [0, 4]])
+def test_lengths_in_metres_are_found(lines):
+    net = load_grid("case14")
+    net.line.loc[lines, "length_km"] *= 1000
+    setup, rows = ideal()
+    audit = audit_baseline(setup._replace(model=grid_model(net)), rows)
+    assert sorted(listed(audit)) == [("impedance", f"line.{line}") for line in lines]
+    np.testing.assert_allclose(audit.table["estimate"], 0.001, rtol=0.03)
+    np.testing.assert_allclose(audit.setup.model.branches.admittances, setup.model.branches.admittances, rtol=0.03)
+
+
+def feeders(path):
+    """Two feeders of three buses each, and their readings."""
+    net = pp.create_empty_network()
+    pp.create_buses(net, 7, 20)
+    pp.create_ext_grid(net, 0)
+    pp.create_lines(net, [0, 1, 2, 0, 4, 5], range(1, 7), 2.5, "NA2XS2Y 1x185 RM/25 12/20 kV")
+    pp.create_loads(net, range(1, 7), np.linspace(1, 2, 6), np.linspace(0.6, 0.3, 6))
+    pp.to_json(net, str(path))
+    scenario = {"steps": 160, "seed": 5, "background": BACKGROUND, "meters": {"set": "scada"}, "monitors": []}
+    return net, run_scenario(scenario | {"grid": str(path)}).measurements
+
+
+def test_a_line_at_the_wrong_bus_is_moved_with_its_switch_and_no_meter_is_blamed(tmp_path):
+    net, readings = feeders(tmp_path / "grid.json")
+    net.line.loc[2, "from_bus"] = 4
+    pp.create_switch(net, 4, 2, "l")
+    found = audit_files(readings, net)
+    assert (
+        mistake_rows(found.table)[0][:3] == ["wiring", "line.2.from_bus", "is really bus 2"] and len(found.table) == 1
+    )
+    assert found.grid.line.from_bus[2] == found.grid.switch.bus[0] == 2
+    assert (found.tag_map["scale"] == 1).all()
+
+
+def test_a_cluster_that_no_redraft_explains_is_one_misfit_and_mends_no_meter():
+    setup, rows = ideal()
+    net, kept = load_grid("case14"), [not name.startswith("line.3.") for name in setup.meters]
+    ends = {f"bus.{bus}" for bus in net.line.loc[3, ["from_bus", "to_bus"]]}
+    net.line = net.line.drop(3)
+    setup = setup._replace(model=grid_model(net), meters=tuple(compress(setup.meters, kept)), noise=setup.noise[kept])
+    audit = audit_baseline(setup, rows[:, kept])
+    (misfit,) = (one for one in audit.mistakes if one.problem != "unchecked")
+    assert misfit.problem == "wiring" and set(misfit.names) == ends
+    assert "does not fit" in mistake_rows(audit.table)[0][2]
+    mended = audit.correct(rows[0, kept])
+    assert {element_of(name) for name in compress(setup.meters, np.isnan(mended))} == ends
+    np.testing.assert_allclose(mended[~np.isnan(mended)], rows[0, kept][~np.isnan(mended)], rtol=0.02, atol=2)
+
+
+def test_wrong_ratios_at_neighbouring_buses_stay_the_meters_own():
+    setup, rows = ideal()
+    names, rows = [f"bus.{bus}.{power}" for bus in (1, 2) for power in ("p_mw", "q_mvar")], rows.copy()
+    rows[:, list(map(setup.meters.index, names))] *= [2, 2, 0.5, 0.5]
+    assert sorted(listed(audit_baseline(setup, rows))) == [("scale", name) for name in names]
+
+
+@pytest.mark.parametrize(("share", "expected"), [(0.0202, [("offset", "bus.3.vm_pu")]), (-0.0198, [])])
+def test_a_voltage_is_listed_from_two_percent_of_its_true_value(share, expected):
+    setup, rows = ideal()
+    rows, channel = rows.copy(), setup.meters.index("bus.3.vm_pu")
+    rows[:, channel] += share * rows[:, channel].mean()
+    assert listed(audit_baseline(setup, rows)) == expected
 
 
 def test_a_status_channel_that_reads_the_opposite_is_mended():
