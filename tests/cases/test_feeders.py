@@ -235,3 +235,24 @@ def test_a_feeders_set_points_go_by_any_letter_case_and_keep_to_the_equipments_r
             simulation.step({name: value})
     simulation.check(["Trafo.Reg_A.tap_pos"])
     assert simulation.step({"Trafo.Reg_A.tap_pos": -16})["trafo.reg_a.tap_pos"] == -16
+
+
+@pytest.mark.parametrize("reactive", ["pf=0.9", "pf=-0.9", "kvar=100", "kvar=100 pf=0.95"])
+def test_a_solar_unit_under_its_shape_keeps_its_power_factor_or_its_kvar_as_in_opendss(tmp_path, reactive):
+    lines = [
+        "new circuit.c basekv=12.47 bus1=head",
+        "new line.l head end length=3 units=km",
+        "new loadshape.sun npts=4 interval=1 mult=[0.1 0.6 1 0]",
+        f"new pvsystem.roof bus1=end kv=12.47 kva=500 pmpp=480 daily=sun {reactive}",
+    ]
+    (tmp_path / "solar.dss").write_text("\n".join(lines))
+    table = {"grid": str(tmp_path / "solar.dss"), "steps": 4, "step_seconds": 3600, "monitors": []}
+    meters = {"set": ["sgen.roof.p_mw", "sgen.roof.q_mvar"], "noise": 0}
+    result = run_scenario(table | {"background": {"profile": "loadshapes"}, "meters": meters})
+    context = library.borrow_context(result)
+    for line in [*lines, "set mode=daily stepsize=1h number=1 tolerance=1e-8"]:
+        context.Text.Command = line
+    for readings in result.measurements.to_numpy():
+        context.ActiveCircuit.Solution.Solve()
+        context.ActiveCircuit.SetActiveElement("pvsystem.roof")
+        assert readings == pytest.approx(-context.ActiveCircuit.ActiveCktElement.TotalPowers / 1000, abs=1e-5)

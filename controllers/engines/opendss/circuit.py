@@ -1,5 +1,6 @@
 """One instance of a feeder in OpenDSS, made ready for a series of snapshots."""
 
+import json
 import logging
 import math
 from collections.abc import Iterator
@@ -76,6 +77,11 @@ class Circuit:
 
     def number(self, name: str, key: str) -> float:
         return float(self.text(name, key) or math.nan)
+
+    def power_factor(self, name: str) -> float | None:
+        """That which an inverter holds; None if it holds its kvar. Only its export tells which was given last."""
+        self.element(name)
+        return json.loads(self.dss.ActiveDSSElement.ToJSON()).get("PF")
 
     def windings(self, name: str) -> Iterator[int]:
         """Make each winding of a transformer the one whose properties are read."""

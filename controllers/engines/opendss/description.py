@@ -48,6 +48,8 @@ class Description:
         self._circuit, dss = circuit, circuit.dss
         self.parts: dict[str, list[Part]] = defaultdict(list)
         self.taps: dict[str, Tap] = {}
+        # Of the solar units that hold one, as they were saved.
+        self.power_factors: dict[str, float] = {}
         self._rows: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
         acting = circuit.solution.ControlMode != CONTROLS_OFF
         # Each regulated transformer's control and winding, and the capacitors that a control switches.
@@ -67,7 +69,7 @@ class Description:
         load_mw = sum(abs(row["p_mw"]) for row in self._rows["load"].values())
         self.grid = describe_grid(f_hz=circuit.solution.Frequency, sn_mva=load_mw or 1.0, **tables)
         shaped = {table: [part.name for part in self.parts[table]] for table in ("load", "sgen", "gen")}
-        self.grid = {**self.grid, LOAD_SHAPES: partial(read_shapes, circuit, self.grid, shaped)}
+        self.grid = {**self.grid, LOAD_SHAPES: partial(read_shapes, circuit, self.grid, shaped, self.power_factors)}
         controlled = {"trafo": self.regulators, "trafo3w": self.regulators, "shunt": switched}
         self.operated = [
             (table, row)
@@ -184,6 +186,8 @@ class Description:
             else:
                 self._add("sgen", name, ("",), **power, scaling=scaling)
         for name in circuit.names("pvsystem"):
+            if (factor := circuit.power_factor(name)) is not None:
+                self.power_factors[name] = factor
             panels_kw = number(name, "pmpp") * number(name, "irradiance")
             self._add("sgen", name, ("",), p_mw=panels_kw / 1000, q_mvar=number(name, "kvar") / 1000, scaling=1.0)
         for name in circuit.names("storage"):

@@ -1,6 +1,6 @@
 """A feeder's own load shapes, as a table of set points."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,13 @@ LOAD_SHAPES = "loadshapes"
 Shapes = tuple[pd.DataFrame, dict[str, tuple[str, float]]]
 
 
-def read_shapes(circuit: Circuit, grid: Grid, names: Mapping[str, Sequence[str]], hours: Floats) -> Shapes:
-    """An element follows its `yearly` shape, or else its `daily` one, unless it is fixed."""
+def read_shapes(
+    circuit: Circuit, grid: Grid, names: Mapping[str, Sequence[str]], with_factor: Collection[str], hours: Floats
+) -> Shapes:
+    """An element follows its `yearly` shape, or else its `daily` one, unless it is fixed.
+
+    Of the solar units, only those `with_factor` move their Q: they hold a power factor.
+    """
     curves: dict[str, Floats] = {}
     targets, shapes = {}, circuit.dss.LoadShapes
     for table, elements in names.items():
@@ -34,7 +39,7 @@ def read_shapes(circuit: Circuit, grid: Grid, names: Mapping[str, Sequence[str]]
             has_q, is_actual = f"{name}.q" in curves and not is_solar, shapes.UseActual and not is_solar
             share = 1e-3 / (saved["p_mw"] or 1) if is_actual else 1
             targets[f"{table}.{label}.p_mw"] = f"{name}.p", 1e-3 if is_actual else saved["p_mw"]
-            if "q_mvar" in saved:
+            if "q_mvar" in saved and (not is_solar or element in with_factor):
                 own = f"{name}.q", 1e-3 if is_actual else saved["q_mvar"]
                 targets[f"{table}.{label}.q_mvar"] = own if has_q else (f"{name}.p", share * saved["q_mvar"])
     return pd.DataFrame(curves), targets
