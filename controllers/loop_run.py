@@ -13,13 +13,14 @@ from gridsentry.controllers.event import Event as EventController
 from gridsentry.controllers.injection import ABILITIES
 from gridsentry.controllers.loop import explaining_failures
 from gridsentry.controllers.observer import Observer
+from gridsentry.controllers.site import controlled_cells
 from gridsentry.controllers.three_phase.injection import THREE_PHASE_ABILITIES, check_effect
 from gridsentry.controllers.three_phase.running import phases_of_run
 from gridsentry.runs.observing import Observing
 from gridsentry.runs.recorder import Recorder
 from gridsentry.simulation.abilities import check_event
 from gridsentry.simulation.backgrounds import Background, HeldSetPoints
-from gridsentry.simulation.cells import set_point_cells
+from gridsentry.simulation.cells import cell_of, set_point_cells
 from gridsentry.simulation.channel_plan import ChannelPlan
 from gridsentry.simulation.events.event import Event
 
@@ -33,6 +34,7 @@ class LoopRun:
         self.grid, self._steps = net, steps
         self._options = {"run": explaining_failures(run), "check_controllers": False, **options}
         self._has_other_controllers = bool(net.controller["in_service"].any())
+        self._controlled = controlled_cells(net) if is_open else {}
         self._phases = phases_of_run(run, ())
         self._held: Any = adopt(net, HeldSetPoints(net), Written) if is_open else None
         self._loop: dict[str, Any] | None = None
@@ -65,10 +67,21 @@ class LoopRun:
         return self._observer.steps_seen
 
     def check_cells(self, names: Iterable[str]) -> None:
+        names = list(names)
         set_point_cells(self.grid, names, None)
+        self._refuse_controlled(names)
 
     def hold(self, values: Mapping[str, float]) -> None:
+        self._refuse_controlled(values)
         self._held.hold(self.grid, values)
+
+    def _refuse_controlled(self, names: Iterable[str]) -> None:
+        for name in names if self._controlled else ():
+            if (controller := self._controlled.get(cell_of(str(name).lower()))) is not None:
+                raise InputError(
+                    f"The grid's {type(controller).__name__} writes {name!r}, and would undo the set point in every "
+                    "step. Take that controller out of the scenario or the grid."
+                )
 
     def advance(self, steps: int) -> None:
         try:

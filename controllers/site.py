@@ -45,6 +45,11 @@ def is_open_to_users(net: pandapowerNet) -> bool:
     )
 
 
+def controlled_cells(net: pandapowerNet) -> dict[str, Controller]:
+    """The cells that pandapower's own controllers write, each with its controller."""
+    return {cell: one for one in _in_service(net) if not isinstance(one, Background) for cell in _written_cells(one)}
+
+
 def _in_service(net: pandapowerNet) -> Iterator[Controller]:
     return iter(net.controller["object"][net.controller["in_service"]])
 

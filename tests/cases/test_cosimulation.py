@@ -125,3 +125,12 @@ def test_a_missing_framework_names_its_extra(framework, module, monkeypatch):
     monkeypatch.delitem(sys.modules, f"gridsentry.cases.cosim.{framework}", raising=False)
     with pytest.raises(InputError, match=r'pip install "gridsentry\[cosim\]"'):
         import_module(f"gridsentry.cases.cosim.{framework}")
+
+
+def test_a_set_point_that_a_controller_would_undo_is_refused():
+    simulation = Simulation(STUDY | {"tap_controllers": [{"trafo": 0, "vm_lower_pu": 0.9, "vm_upper_pu": 1.1}]})
+    for give in (simulation.step, simulation.check):
+        with pytest.raises(InputError, match="DiscreteTapControl writes"):
+            give({"trafo.0.tap_pos": 1})
+    simulation.step({"trafo.1.tap_pos": 0})
+    assert simulation.steps_done == 1
