@@ -128,9 +128,18 @@ def test_a_missing_framework_names_its_extra(framework, module, monkeypatch):
 
 
 def test_a_set_point_that_a_controller_would_undo_is_refused():
-    simulation = Simulation(STUDY | {"tap_controllers": [{"trafo": 0, "vm_lower_pu": 0.9, "vm_upper_pu": 1.1}]})
+    controllers = [{"trafo": 0, "vm_lower_pu": 0.9, "vm_upper_pu": 1.1}]
+    simulation = Simulation({"grid": "example_simple", "steps": 1, "monitors": [], "tap_controllers": controllers})
     for give in (simulation.step, simulation.check):
         with pytest.raises(InputError, match="DiscreteTapControl writes"):
             give({"trafo.0.tap_pos": 1})
-    simulation.step({"trafo.1.tap_pos": 0})
+    simulation.step({"load.0.p_mw": 1})
     assert simulation.steps_done == 1
+
+
+@each_engine
+def test_a_blackout_is_a_gap_after_which_the_run_goes_on(engine):
+    simulation = Simulation(STUDY | {"meters": {"noise": 0}, "power_flow": {"engine": engine}})
+    before, during, after = (simulation.step({"ext_grid.0.in_service": on}) for on in (True, False, True))
+    assert during.filter(like="vm_pu").isna().all()
+    assert after.to_numpy() == pytest.approx(before.to_numpy())
