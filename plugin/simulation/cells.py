@@ -95,9 +95,21 @@ def check_value(grid: Grid, cell: str, value: float) -> None:
         )
         if pd.isna(own):
             raise InputError(f"{element} has no `{column}` in the grid, so the set point would change nothing.")
+        if _is_ignored(grid[table], row, column):
+            raise InputError(
+                f"{element} has no `{column.replace('pos', 'changer_type')}`, so pandapower ignores its tap. "
+                'Set that to "Ratio" in the grid.'
+            )
         # A grid may be saved beyond its own limits.
         lowest, highest = (
             -np.inf if pd.isna(lowest) else min(lowest, own),
             np.inf if pd.isna(highest) else max(highest, own),
         )
         real_number(cell, value, lowest, highest)
+
+
+def _is_ignored(table: pd.DataFrame, row: int, column: str) -> bool:
+    """SimBench leaves the type of its tap changers empty."""
+    kind, tabled = (column.replace("pos", suffix) for suffix in ("changer_type", "dependency_table"))
+    has_table = tabled in table and pd.notna(flag := table[tabled].iat[row]) and flag
+    return kind in table and not has_table and pd.isna(table[kind].iat[row])

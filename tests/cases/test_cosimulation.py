@@ -8,6 +8,7 @@ from importlib import import_module
 import helics
 import mosaik
 import numpy as np
+import pandapower as pp
 import pandas as pd
 import pytest
 from awkward_grid import read, solve
@@ -143,3 +144,11 @@ def test_a_blackout_is_a_gap_after_which_the_run_goes_on(engine):
     before, during, after = (simulation.step({"ext_grid.0.in_service": on}) for on in (True, False, True))
     assert during.filter(like="vm_pu").isna().all()
     assert after.to_numpy() == pytest.approx(before.to_numpy())
+
+
+def test_a_tap_that_pandapower_would_ignore_is_refused(tmp_path):
+    net = grid("case14")
+    net.trafo["tap_changer_type"] = None
+    pp.to_json(net, tmp_path / "net.json")
+    with pytest.raises(InputError, match="no `tap_changer_type`"):
+        Simulation(STUDY | {"grid": str(tmp_path / "net.json")}).step({"trafo.0.tap_pos": 1})
