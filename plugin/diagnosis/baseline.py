@@ -24,10 +24,11 @@ from gridsentry.diagnosis.signatures import Tests
 from gridsentry.diagnosis.tracker import Tracker
 from gridsentry.diagnosis.variances import LARGEST_SQUARE
 from gridsentry.grid.estimator import live_rows
+from gridsentry.grid.gain import Gain
 from gridsentry.grid.setup import layout_of
 
 # The latest steps that are learnt from, and the most numbers that their residuals may take. Later steps add the rest.
-FITTED_STEPS, FITTED_NUMBERS, LEAST_STEPS = 2000, 1.5e7, 100
+FITTED_STEPS, FITTED_NUMBERS, LEAST_STEPS = 2000, 1e7, 100
 # The latest of those, from which the meters' noise is learnt.
 METER_STEPS = 400
 # Rounds of variance components for the shortest horizon, and for the others, which start from it.
@@ -39,7 +40,7 @@ JUMP, EVENT_JUMPS = 2.0, 4
 BALANCED = 0.3
 # A jump stands out from the median move of so many steps.
 TREND_STEPS = 9
-BLOCK_COLUMNS = 32
+BLOCK_COLUMNS = 16
 
 
 class Record(NamedTuple):
@@ -123,10 +124,20 @@ def _record(tracker: Tracker, frames: Iterator[Frame], steps: Integers) -> tuple
     if 2 * len(kept) < len(steps) - 1 or not kept:
         raise InputError("The baseline does not fit the grid. Check that the readings belong to it, and their units.")
     residuals, readings, present = (np.array([row[part] for row in rows]) for part in range(3))
-    tracker.normal.level = _level(layout, residuals, readings, present)
+    jacobian = middle.grid.jacobian(middle.state, middle.parameters)
+    tracker.normal.level = _unbiased(_level(layout, residuals, readings, present), layout, jacobian)
     sums = np.cumsum(np.vstack([np.zeros(layout.size), residuals]), axis=0)
     record = Record(sums, np.cumsum(np.diff(kept, prepend=kept[0]) > 2))
-    return record, middle.grid.jacobian(middle.state, middle.parameters)
+    return record, jacobian
+
+
+def _unbiased(level: Mean, layout: Layout, jacobian: sparse.csr_array) -> Mean:
+    """Give the state what it can explain of the meters' mean residuals, or every later estimate would lack that."""
+    is_known = layout.of_set_points(np.ones(layout.size - layout.count, bool))
+    is_known[: layout.count] = level.heard
+    weights = is_known * live_rows(layout.equations, layout.network.supplied) / layout.estimator.sigmas**2
+    step = Gain(jacobian, weights).fit(level.residuals * (layout.is_meter | layout.is_zero))
+    return level._replace(residuals=level.residuals - jacobian @ step)
 
 
 def _level(layout: Layout, residuals: Floats, readings: Floats, present: Flags) -> Mean:
@@ -146,12 +157,13 @@ def _without_trades(normal: Normal, record: Record) -> Record:
     if not moves.size:
         return record
     moves -= median_filter(moves, (TREND_STEPS, 1))
+    imbalances = np.abs(moves.sum(axis=1))
     moves *= (
         np.abs(moves)
         > LARGEST_SQUARE**0.5 * MAD_TO_DEVIATION * np.quantile(np.abs(moves), 0.6, axis=0)
         + layout.network.typical_power / 100
     )
-    is_alone = np.abs(moves.sum(axis=1)) > BALANCED * np.abs(moves).max(axis=1)
+    is_alone = np.minimum(np.abs(moves.sum(axis=1)), imbalances) > BALANCED * np.abs(moves).max(axis=1)
     normal.allow_moves(layout.dispatchable, np.abs(moves[is_alone]).max(axis=0, initial=0))
     return record._replace(stretches=record.stretches + np.cumsum(np.append(0, moves.any(axis=1))))
 

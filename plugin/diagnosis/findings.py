@@ -33,6 +33,8 @@ TEMPERING = 1.5
 LEAST_ODDS, FIRST_NAMES = 0.005, 3
 # The chance that a change which none of the hypotheses describes is taken for one that does; for each of several.
 UNFORESEEN = 0.01, 0.15
+# A bus that an attack seems to shift by less than this share of its most only makes up for a wrong impedance.
+FRINGE = 0.1
 
 # The changes that one finding names.
 Cause = tuple[Change, ...]
@@ -45,7 +47,11 @@ def causes_of(changes: Sequence[Change]) -> list[Cause]:
 
 
 def finding(search: Search, cause: Cause) -> Finding:
-    layout, fit, change = search.layout, search.fit, cause[0]
+    layout, fit = search.layout, search.fit
+    if len(cause) > 1:
+        shifts = [np.abs(fit.sizes[member]).max() for member in cause]
+        cause = tuple(member for member, shift in zip(cause, shifts, strict=True) if shift >= FRINGE * max(shifts))
+    change = cause[0]
     diagnosis, chances = _diagnosis(layout, change), _chances(search, cause)
     members = [each for each, chance in chances.items() if each and chance > LEAST_ODDS * max(chances.values())]
     names = list(dict.fromkeys(name for member in (change, *members) for name in _names(layout, member)))

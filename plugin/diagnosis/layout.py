@@ -61,9 +61,11 @@ class Layout:
         self._errors = np.maximum(ERROR_MARGIN * errors, LEAST_ERROR) * (quantities != Quantity.ANGLE)
         self._wildest = WILDEST * max(self.network.typical_power, 1)
         self._scheduled, self._schedule = self._statuses_by_row()
-        generators = [device for device in self.network.devices if device.element.startswith("gen.")]
-        nodes = np.unique(self.network.node_of_point[[device.point for device in generators]])
-        # The nodes whose output an operator may move.
+        generators = [
+            device for device in self.network.devices if device.element.startswith("gen.") and device.power.real
+        ]
+        nodes = np.unique(self.network.node_of_point[np.array([device.point for device in generators], int)])
+        # The nodes of running units, whose output an operator may move.
         self.dispatchable = nodes[~self.network.slack[nodes]]
 
     def frame(self, values: Floats) -> Frame:
@@ -91,10 +93,14 @@ class Layout:
         Such a line carries more or less than its model says, however well its neighbours' meters know the flow.
         """
         shifts, rows = np.zeros(len(self.network.ends)), self._meshed_rows
-        np.maximum.at(shifts, self.equations.numbers[rows] // 2, self.lasting_variances(moves)[rows])
+        np.maximum.at(
+            shifts, self.equations.numbers[rows] // 2, np.bincount(self._terminals, moves**2)[self._terminals[rows]]
+        )
+        # Such a line may be one that the baseline could not calibrate.
+        shifts *= (ERROR_MARGIN * self._audit.impedance_spread) ** 2
         lines = np.argsort(-shifts)[:MOVED_LINES]
         lines = lines[shifts[lines] > np.median(self.estimator.sigmas[rows] if len(rows) else 0) ** 2]
-        if not len(lines) or self._audit.impedance_error < LEAST_ERROR:
+        if not len(lines):
             return np.zeros((self.size, 0)), np.zeros(0)
         powers = np.repeat([[1, -1], [1j, -1j]], len(lines), axis=0)
         return self.equations.flow_response(state, np.tile(lines, 2), powers).toarray(), np.tile(shifts[lines], 2)

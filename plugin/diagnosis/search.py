@@ -44,7 +44,7 @@ LOST_LOAD_ERROR = 0.3
 class Search:
     """A hypothesis is the set of changes that begin, and of the trips that end, beside those in force `before`.
 
-    `costs` holds minus twice the log of each one's posterior, up to a constant, and `fits` the exact fits.
+    `costs` holds minus twice the log of each one's posterior, up to a constant, and `fit` is that of the `best`.
     A mean of many steps shows the meters' errors better, and a jump of the set points worse. So the costs of an
     `earlier` search on its first steps still count.
     """
@@ -61,7 +61,7 @@ class Search:
         self._variances = screen.tests(LEVEL if contrast.reference is screen.normal.level else place).variances
         self._linear: dict[Subset, tuple[Signatures, Projection]] = {}
         self.costs: dict[Subset, float] = {}
-        self.fits: dict[Subset, Fit] = {}
+        self.fit: Fit
         self.best: Subset = frozenset()
         self.is_common_jump = False
 
@@ -73,7 +73,7 @@ class Search:
             if any(change.kind == Kind.TRIP for change in known):
                 self._try_trips()
             point = self.best
-        elif self._try_trips() and self.fits[self.best].cost < self._cost_at_start() / 4:
+        elif self._try_trips() and self.fit.cost < self._cost_at_start() / 4:
             point = self.best if self._signs.support(self.fit.grid) >= 0 else None
         for _ in range(MAX_ROUNDS):
             rivals = self._propose(point)
@@ -85,10 +85,6 @@ class Search:
             self._try_common_jump()
         self._allow_for_outliers()
         return self
-
-    @property
-    def fit(self) -> Fit:
-        return self.fits[self.best]
 
     @property
     def begun(self) -> list[Change]:
@@ -131,8 +127,8 @@ class Search:
 
     def _try(self, sizes: Sizes) -> Subset:
         hypothesis = frozenset(sizes)
-        if hypothesis not in self.fits:
-            fit = self.fits[hypothesis] = self.exact(sizes, self.contrast)
+        if hypothesis not in self.costs:
+            fit = self.exact(sizes, self.contrast)
             begun = [change for change in fit.grid.changes if change in hypothesis]
             places = [place for change in begun for place in range(len(fit.parameters))[fit.grid.parts[change]]]
             cost = fit.cost + self._penalty(begun, fit.parameters[places], fit.covariance[places][:, places], False)
@@ -141,7 +137,8 @@ class Search:
             if np.isfinite(cost):
                 cost -= sum(max([0, *trip_gains(fit, change).values()]) for change in begun)
             self.costs[hypothesis] = np.nan_to_num(cost, nan=np.inf, posinf=np.inf)
-            self.best = min(self.fits, key=self.costs.__getitem__)
+            if self.costs[hypothesis] < self.costs.get(self.best, np.inf) or len(self.costs) == 1:
+                self.best, self.fit = hypothesis, fit
         return hypothesis
 
     def _try_trips(self) -> bool:
@@ -158,12 +155,12 @@ class Search:
         ended = [back] if back else [*({branch} for branch in old), old]
         for branches in [*suspects, *filter(None, ended), *(each | back for each in suspects[:1] if back)]:
             self._try({Change(Kind.TRIP, branch): np.zeros(0) for branch in branches})
-        return bool(self.fits)
+        return bool(self.costs)
 
     def _propose(self, point: Subset | None) -> dict[Subset, float]:
         """Look for better hypotheses to first order, about one that has been fitted. Return the costs of its rivals."""
         trips = frozenset(change for change in point or () if change.kind == Kind.TRIP)
-        fit = self.fits[point] if point is not None and np.isfinite(self.costs[point]) else None
+        fit = self.fit if point is not None and np.isfinite(self.costs[point]) else None
         grid, state = (fit.grid, fit.state) if fit else (self._old, self._before.state)
         residuals = self._residuals(grid, state, fit.parameters if fit else self._before.parameters)
         signatures, projection = self._linearised(trips, grid, state, fit.sizes if fit else None)
@@ -266,7 +263,7 @@ class Search:
             and np.abs(fit.common_moves[:NOMINAL_FACTORS]).max() < 1.5 * ANYWHERE
         ):
             self.contrast, self.best, self.is_common_jump = wide, frozenset(), True
-            self.fits[self.best], self.costs = fit, {self.best: fit.cost}
+            self.fit, self.costs = fit, {self.best: fit.cost}
 
     def _allow_for_outliers(self) -> None:
         """A bad meter that has lasted only a few steps is as likely as its persistence says, and no more."""

@@ -12,6 +12,7 @@ from gridsentry.grid.equations import end_powers
 # The evidence's variances are measured on this many draws of noise, for the meters and again for the set points.
 # With fewer rows than that they are exact.
 PROBES = 64
+BLOCK_NUMBERS = 1_000_000
 
 
 class Signatures:
@@ -56,13 +57,8 @@ class Tests:
         self.projection, self._patterns = Projection(jacobian, weights, covariance), patterns
         rows, deviations = np.arange(len(weights)), np.sqrt(np.where(weights > 0, covariance.variances, 0))
         common = covariance.factors * np.sqrt(covariance.factor_variances)
-        by_meters, by_set_points = (
-            np.einsum("ij,ij->i", evidence, evidence)
-            for evidence in (
-                self._along(self.projection.evidence(_probes(deviations, rows[:meters]))),
-                self._along(self.projection.evidence(np.hstack([_probes(deviations, rows[meters:]), common]))),
-            )
-        )
+        by_meters = self._squares(_probes(deviations, rows[:meters]))
+        by_set_points = self._squares(_probes(deviations, rows[meters:])) + self._squares(common)
         energy = weights if patterns is None else patterns.power(2) @ weights
         total = by_meters + by_set_points
         self.variances = np.where(total > INVISIBLE * energy, total, np.inf)
@@ -81,6 +77,12 @@ class Tests:
         """Each pattern's evidence, and the common factors' moves."""
         weighted, moves = self.projection.split(residuals)
         return (self._along(weighted).T * self._scales).T, moves
+
+    def _squares(self, sources: Floats) -> Floats:
+        """Each pattern's squared evidence, summed over the columns. A large grid takes a few of them at a time."""
+        parts = np.array_split(sources, 1 + sources.size // BLOCK_NUMBERS, axis=1)
+        evidence = (self._along(self.projection.evidence(part)) for part in parts if part.size)
+        return np.sum([np.einsum("ij,ij->i", each, each) for each in evidence], axis=0)
 
     def _along(self, weighted: Floats) -> Floats:
         return weighted if self._patterns is None else self._patterns @ weighted

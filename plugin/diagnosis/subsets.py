@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 from scipy import sparse
@@ -47,11 +47,15 @@ def candidates(layout: Layout, signatures: Signatures, squares: Floats) -> Itera
         if not network.slack[node]:
             yield Change(Kind.INJECTION, node, rows[:1])
         yield Change(Kind.VOLTAGE if network.regulated[node] else Kind.INJECTION, node, rows)
-    units = layout.dispatchable[np.argsort(-at_nodes[0, layout.dispatchable])[:TRADING_UNITS]].tolist()
-    for node, other in combinations(units, 2):
+    units = layout.dispatchable[np.argsort(-at_nodes[0, layout.dispatchable])].tolist()
+    # The partner of the clearest one may be a unit whose moves hardly stand out.
+    for node, other in [
+        *combinations(units[:TRADING_UNITS], 2),
+        *product(units[:1], units[TRADING_UNITS : 4 * PER_KIND]),
+    ]:
         if at_nodes[0, node] > PROMISING:
             yield Change(Kind.TRADE, min(node, other), (count + min(node, other), count + max(node, other)))
-    for node in units:
+    for node in units[:TRADING_UNITS]:
         if at_nodes[0, node] > PROMISING and all(device.role != "load" for device in network.devices_at[node]):
             yield Change(Kind.TRADE, node, (count + node,))
     # The inside of an attacked area leaves no evidence, so the neighbours of what does are candidates too.
