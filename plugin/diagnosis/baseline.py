@@ -16,7 +16,7 @@ from gridsentry.base.gaussian import MAD_TO_DEVIATION
 from gridsentry.conditioning.profile import column_quantiles, profile_of
 from gridsentry.diagnosis.factors import Trial, improve_factors
 from gridsentry.diagnosis.history import HORIZONS, OVERLAP, Mean, reference_steps
-from gridsentry.diagnosis.layout import Frame, Layout
+from gridsentry.diagnosis.layout import BALANCED, Frame, Layout
 from gridsentry.diagnosis.normal import LEVEL, Normal
 from gridsentry.diagnosis.outliers import LEVEL_STEPS, MeterFilter
 from gridsentry.diagnosis.screen import LOADS_SHARE, Screen
@@ -36,8 +36,6 @@ FIRST_ROUNDS, LATER_ROUNDS = 4, 2
 FACTOR_ROUNDS = 6
 # A step with this many times the usual largest evidence is a jump. So many of those may be events' starts and ends.
 JUMP, EVENT_JUMPS = 2.0, 4
-# Jumps of units are a trade if their sum is under this share of the largest.
-BALANCED = 0.3
 # A jump stands out from the median move of so many steps.
 TREND_STEPS = 9
 BLOCK_COLUMNS = 16

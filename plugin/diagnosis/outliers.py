@@ -10,6 +10,7 @@ from gridsentry.conditioning.profile import column_quantiles
 from gridsentry.diagnosis.layout import Layout
 from gridsentry.diagnosis.least_squares import Noise
 from gridsentry.diagnosis.tails import Tails, loss, trust
+from gridsentry.grid.equations import Quantity
 
 # The steps over which a level is followed, and over which the innovations' scales are.
 LEVEL_STEPS, SCALE_STEPS = 16, 500
@@ -33,6 +34,9 @@ class MeterFilter:
         # An innovation's variance is its meter's `variances` times its redundancy.
         self.memory, self.variances, self.redundancies, self.steps = 0 * noise, noise**2, np.ones(layout.count), 0
         self._readings = np.full(layout.count, np.nan)
+        is_power = layout.equations.quantities[: layout.count] > Quantity.MAGNITUDE
+        places = 2 * layout.equations.nodes[: layout.count] + is_power
+        _, self._places, self._company = np.unique(places, return_inverse=True, return_counts=True)
         self._scales = np.full(layout.size, np.inf)
         self.restart(np.zeros(layout.count))
 
@@ -45,7 +49,9 @@ class MeterFilter:
         meters = slice(len(readings))
         np.copyto(self._readings, readings, where=np.isnan(self._readings))
         self._moves = np.nan_to_num(readings - self._readings)
-        self._lasting = self._layout.lasting_variances(self._moves)
+        own = self._layout.lasting_variances(self._moves)
+        # A fit spreads each meter's lasting error over its neighbours.
+        self._lasting = own + (1 - self.redundancies) * (np.bincount(self._places, own) / self._company)[self._places]
         self.centres = self._levels + self.memory * (self._cleaned - self._levels)
         self._scales[meters] = np.sqrt(self.noise**2 * (1 - self.memory**2) + self._lasting)
         return self.centres + self.memory * self._outliers, Noise(self.tails.degrees, self._scales)

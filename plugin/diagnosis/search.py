@@ -14,7 +14,7 @@ from gridsentry.diagnosis.changed_grid import ChangedGrid
 from gridsentry.diagnosis.changes import Change, Kind, Sizes, tripped_branches
 from gridsentry.diagnosis.contrast import Contrast
 from gridsentry.diagnosis.history import HORIZONS
-from gridsentry.diagnosis.layout import NOMINAL_FACTORS
+from gridsentry.diagnosis.layout import BALANCED, NOMINAL_FACTORS
 from gridsentry.diagnosis.least_squares import Covariance, Fit, Projection, minimise
 from gridsentry.diagnosis.normal import ANYWHERE, LEVEL
 from gridsentry.diagnosis.outliers import PERSISTENCE_STEPS
@@ -100,7 +100,20 @@ class Search:
             squares = fit.parameters[part] ** 2 / fit.covariance.diagonal()[part]
             return is_lasting and change.kind == Kind.INJECTION and squares.max() < (STRAYING * self._screen.level) ** 2
 
-        return [change for change in self.begun if change.kind != Kind.TRADE and not has_strayed(change)]
+        units = [
+            change
+            for change in self.begun
+            if change.kind in (Kind.TRADE, Kind.INJECTION)
+            and len(change.rows) == 1
+            and change.number in self.layout.dispatchable
+        ]
+        moves = [fit.sizes[change][0] for change in units]
+        traded = units if abs(sum(moves)) < BALANCED * max(map(abs, moves), default=0) else []
+        return [
+            change
+            for change in self.begun
+            if not (change.kind == Kind.TRADE or change in traded or has_strayed(change))
+        ]
 
     @property
     def is_explained(self) -> bool:
@@ -244,7 +257,8 @@ class Search:
         rivals: dict[Subset, float] = {}
         for subset, cost in sorted(subsets.costs.items(), key=lambda item: item[1]):
             # Another change beside these says nothing of them.
-            if (behind := cost - subsets.cost(own)) < HOPELESS and not named <= subset:
+            # One that seems far better lost its exact fit, and shows only where the signatures fail.
+            if -PROMISING < (behind := cost - subsets.cost(own)) < HOPELESS and not named <= subset:
                 rival = trips.union(self._named(subsets, subset))
                 rivals.setdefault(
                     rival, self.costs[self.best] + max(behind + self._doubt(rival) - self._doubt(self.best), 0)

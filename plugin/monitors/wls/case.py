@@ -18,9 +18,8 @@ from gridsentry.diagnosis.screen import Screen
 from gridsentry.diagnosis.tracker import Belief, Tracker
 from gridsentry.protocol import Episode, Finding
 
-# A size is back at zero within this share of what it was, counted as no less and no more than these deviations,
-# and never as more than half.
-BACK_SHARE, BACK, FAR = 0.15, 3.5, 10.0
+# A size is back at zero within this share of what it was, or within these deviations if that is under half.
+BACK_SHARE, BACK = 0.15, 3.5
 # It must stay there for twice as long as it took to fall from that half, within these limits, since it may be swinging.
 LEAST_STEPS, MOST_STEPS = 3, 30
 # One that has been seen to move must stay for this long at least.
@@ -99,7 +98,7 @@ class Case:
             # A unit comes back with the output that it is given then.
             distance = self._distance(np.append(0, mean[1:]))
         # It is also back where the meters agree with the model as they did in the baseline.
-        if min(distance, self._distance(mean + self._zero)) < min(np.clip(BACK_SHARE * whole, BACK, FAR), whole / 2):
+        if min(distance, self._distance(mean + self._zero)) < min(max(BACK_SHARE * whole, BACK), whole / 2):
             self.back_steps += 1
             is_over = self.back_steps >= np.clip(
                 2 * self._falling_steps, SWING_STEPS if self.is_moving else LEAST_STEPS, MOST_STEPS

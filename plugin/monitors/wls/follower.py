@@ -146,6 +146,8 @@ class Follower:
             if not is_moving or len(search.best) <= len(inquiry.sizes):
                 self._adopt(inquiry, search)
             return
+        if search.abnormal == search.begun and (self.screen.persistence > self.screen.level).any():
+            self._retrack(inquiry, search.fit, search.contrast)
         for case in inquiry.cases:
             found = self._finding(inquiry, search, case.cause)
             case.finding = replace(found, size=case.finding.size, unit=case.finding.unit) if case.is_moving else found
@@ -205,7 +207,8 @@ class Follower:
         tracker.believe(fit, contrast.readings, inquiry.before.forecast)
         # The errors that the move has brought out will stay, and are no outliers.
         variances = contrast.covariance.variances[meters]
-        lasting = np.maximum(1 - 2 * self.normal.noise**2 / variances, 0) * np.isfinite(variances)
+        lasting = np.maximum(1 - 2 * self.normal.noise**2 / variances, contrast.persistence > self.screen.level)
+        lasting *= np.isfinite(variances)
         errors = lasting * fit.residuals[meters] + contrast.covariance.factors[meters] @ fit.common_moves
         tracker.meters.restart((inquiry.references[-1].residuals - inquiry.before.forecast)[meters] + errors)
         tracker.history.cut()
