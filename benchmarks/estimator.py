@@ -25,6 +25,7 @@ LARGE_GRIDS = {
     "case1354pegase": "faults-118 --set grid='case1354pegase' --set steps=760",
 }
 MOST_MIB = 2048
+GROWTH = "faults-118 --set steps=500 --set background.swing=0.03"
 
 
 def rows() -> Iterator[Row]:
@@ -33,6 +34,10 @@ def rows() -> Iterator[Row]:
         usage = measure(f"run {arguments} --no-report", 1)
         yield Row(f"a `wls` run on {name}", usage.wall_seconds, "s")
         yield Row(f"a `wls` run on {name}, peak memory", usage.peak_mib, "MiB", at_most=MOST_MIB)
+    small, large = (measure(f"run {GROWTH} --set grid=case{buses}pegase --no-report", 1) for buses in (1354, 9241))
+    work = "500 steps of `wls` on case9241pegase"
+    yield Row(f"{work}, over case1354pegase", large.wall_seconds / small.wall_seconds, "times", at_most=12)
+    yield Row(f"{work}, peak memory", large.peak_mib, "MiB", at_most=2560)
 
 
 def _ieee118() -> Iterator[Row]:

@@ -71,6 +71,9 @@ class Signs:
         # What lies beyond a tripped branch has only lost its supply.
         if tripped := {branch for branch in fallen if supplied[network.ends[branch]].any()}:
             yield tripped
+        if 2 < len(tripped) <= 2 * SUSPECTS:
+            # A line that is left to feed an empty bus carries nothing either.
+            yield from (tripped - {branch} for branch in sorted(tripped))
         if len(tripped) > 1:
             yield from ({branch} for branch in fallen[:SUSPECTS] if branch not in bridges)
         near, fed = network.ends[bridges, sides], flows[bridges, sides].real

@@ -135,3 +135,8 @@ def test_a_jump_of_all_loads_is_normal_and_hides_no_later_event():
 def test_deadbanded_meters_at_rest_or_on_a_dead_line_are_not_frozen():
     result = run([event("line_trip", 60, 150, line=4)], 160, **FIELD | {"baseline_steps": 20})
     assert found(result) == [(60, "line_trip", "line.4")]
+
+
+def test_a_line_that_is_left_to_feed_an_empty_bus_has_not_tripped():
+    result = run([event("line_trip", 50, line=line) for line in (22, 24)], 56, grid="case_ieee30", baseline_steps=40)
+    assert sorted(named(result)) == [("line_trip", "line.22"), ("line_trip", "line.24")]
