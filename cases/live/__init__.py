@@ -1,0 +1,1 @@
+"""Live feeds: their sources, and the service that watches one through restarts."""
