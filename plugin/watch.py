@@ -45,7 +45,7 @@ class Watch:
         self.seconds = 0.0
         self.error: str | None = None
         self._context, self._feed, self._keep = context, feed, keep_steps
-        self._verdicts = StepLog((3,), keep_steps)
+        self.verdicts = StepLog((3,), keep_steps)
         self._series: dict[str, StepLog] = {}
         self._final_logs: Logs | None = None
         self._fitted = False
@@ -59,6 +59,12 @@ class Watch:
                 raise
             except Exception as error:
                 self._stop("before the first step", error)
+
+    @property
+    def calibration(self) -> Calibration | None:
+        """None before the fit, and for a fixed level."""
+        rule = self._alarm.rule if self._fitted and not self.error else None
+        return rule if isinstance(rule, Calibration) else None
 
     def fit(self, conditioned: Conditioner, steps: pd.Index) -> None:
         self._guarded("on the baseline", self._fit, conditioned, steps)
@@ -76,7 +82,7 @@ class Watch:
     def logs(self, rows: range, steps: pd.Index) -> Logs:
         if self._final_logs:
             return deepcopy(self._final_logs)
-        score, threshold, alarm = self._verdicts.read(rows).T
+        score, threshold, alarm = self.verdicts.read(rows).T
         columns = {"score": score, "threshold": threshold, "alarm": alarm == 1}
         tables = {}
         labels = getattr(self.monitor, "series_labels", {})
@@ -149,7 +155,7 @@ class Watch:
                     self._refit(alarm.stale)
         if sample.losses or bad_data.open:
             opened = [*opened, *bad_data.follow(row, step, sample.losses)]
-        self._verdicts.write(row, (score, threshold, bool(alarm.open or bad_data.open)))
+        self.verdicts.write(row, (score, threshold, bool(alarm.open or bad_data.open)))
         if self._own_series:
             self._log_series(row, self._own_series())
         return opened

@@ -101,6 +101,15 @@ class Calibration:
         if len(self._fresh) >= self._refit_steps + (waiting := min(WAITING_STEPS, len(self._scores) // 4)):
             self._refit(len(self._fresh) - waiting)
 
+    def memory(self) -> Floats:
+        """The scores that the levels rest on."""
+        return self._scores
+
+    def recall(self, scores: Floats) -> None:
+        """Rest on the `memory` of an earlier calibration of the same monitor."""
+        self._scores = np.array(scores, float)
+        self._refit(0)
+
     def _refit(self, count: int) -> None:
         fresh, self._fresh = np.array(self._fresh[:count]), self._fresh[count:]
         self._events = min(self._events + EVENT_RATE * len(fresh), MOST_EVENTS)
