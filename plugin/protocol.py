@@ -123,6 +123,8 @@ class Finding:
     unit: str | None = None
     phase: str | None = None
     probability: float | None = None
+    # Where its elements lie, in words.
+    place: str | None = None
 
 
 @dataclass(eq=False)

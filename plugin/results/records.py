@@ -48,6 +48,7 @@ DETECTION_COLUMNS = {
     "narrowed": "boolean",
     "group_size": "Int64",
     "stuck": "boolean",
+    "place": TEXT,
 }
 # The hits stand among a result's `tables`, under this name.
 HITS = "hits"
