@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gridsentry.base.errors import InputError
+from gridsentry.base.notes import note
 from gridsentry.cases import tables
 from gridsentry.cases.scenario.schema import FactorFile, Scenario
 from gridsentry.channels import select_channels
@@ -16,7 +17,7 @@ logger = logging.getLogger(__name__)
 def read_factors(settings: FactorFile, scenario: Scenario, run_time: pd.Series | None) -> pd.DataFrame:
     """The factors by step: by their dates if the run has dates too, and otherwise a row for `every` steps."""
     table = tables.read_table(settings.file, scenario.table_options)
-    logger.info(" ".join(table.describe()))
+    note(logger, " ".join(table.describe()))
     values = table.values[select_channels(settings.columns or ["*"], list(table.values))]
     if run_time is None or table.time is None or table.time.dtype.kind != "M":
         if len(values) * settings.every < scenario.steps:

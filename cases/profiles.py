@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gridsentry.base.errors import InputError, unknown
+from gridsentry.base.notes import note
 from gridsentry.cases import tables
 from gridsentry.cases.curves import CURVES
 from gridsentry.cases.scenario.schema import Background, Scenario
@@ -132,7 +133,7 @@ def _simbench_profiles(
 def _users_profiles(scenario: Scenario, path: str) -> tuple[pd.DataFrame, pd.Series | None, float]:
     """A row per step. A table with dates is interpolated if the scenario asks for another length of step."""
     table = tables.read_table(path, scenario.table_options)
-    logger.info(" ".join(table.describe()))
+    note(logger, " ".join(table.describe()))
     values = table.values.rename(columns=str.lower)
     if lost := [name for name in table.left_out if parse_channel(name.lower())]:
         raise InputError(f"The profile's column {lost[0]!r} cannot be used: {table.left_out[lost[0]]}.")

@@ -5,16 +5,18 @@ from dataclasses import replace
 
 from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError
+from gridsentry.base.notes import Notes, noted
 from gridsentry.cases.campaign import draw_campaign
 from gridsentry.cases.engines import open_engine, open_run
 from gridsentry.cases.factor_table import read_factors
 from gridsentry.cases.profiles import make_profile
 from gridsentry.cases.scenario.backgrounds import random_backgrounds
 from gridsentry.cases.scenario.events import check_effects, make_event
-from gridsentry.cases.scenario.load import ScenarioSource, input_files, load_scenario
+from gridsentry.cases.scenario.load import ScenarioSource, input_files, load_scenario, scenario_files
 from gridsentry.cases.scenario.monitors import build_monitors, resolved_tables
 from gridsentry.cases.scenario.schema import Scenario
 from gridsentry.cases.scenario.sections import at_key
+from gridsentry.results.caveats import attach_notes
 from gridsentry.results.result import Result, attach_time
 from gridsentry.runs.observing import Observing
 from gridsentry.runs.recorder import check_meters
@@ -40,6 +42,9 @@ class Study:
     Into one that `is_open`, another program may put set points between the steps.
     """
 
+    notes: Notes
+
+    @noted
     def __init__(self, scenario: Scenario, plugins: Mapping[str, type] | None = None, is_open: bool = False) -> None:
         self.steps = scenario.steps
         monitors = build_monitors(scenario.monitors, plugins)
@@ -79,9 +84,11 @@ class Study:
     def steps_done(self) -> int:
         return self.loop.steps_done
 
+    @noted
     def run(self) -> None:
         self.loop.advance(self.steps - self.steps_done)
 
+    @noted
     def result(self) -> Result:
         """The run as far as it got."""
         result = self.loop.recorder.result()
@@ -90,6 +97,7 @@ class Study:
         result.summary["engine"] = self.engine
         result.scenario = self.scenario.to_toml()
         attach_time(result, self.profile.time)
+        attach_notes(result, self.notes, scenario_files(self.scenario).values())
         return result
 
     def _add_events(self, scenario: Scenario, plugins: Mapping[str, type] | None, is_open: bool) -> None:

@@ -13,6 +13,7 @@ import pandas as pd
 
 from gridsentry.audit import audit_baseline
 from gridsentry.base.errors import InputError
+from gridsentry.base.notes import Notes, note
 from gridsentry.cases.audits.corrected import corrected_grid, corrected_map
 from gridsentry.cases.audits.result import AuditResult
 from gridsentry.cases.grids import load_grid
@@ -21,13 +22,16 @@ from gridsentry.cases.recordings.own_run import with_run_defaults
 from gridsentry.cases.recordings.recording import read_recording
 from gridsentry.cases.recordings.settings import ReplaySettings, replay_settings
 from gridsentry.cases.recordings.site import check_channels, model_of
-from gridsentry.cases.recordings.tag_map import read_map
+from gridsentry.cases.recordings.tag_map import read_map, tag_tables
 from gridsentry.cases.scenario.sections import at_key
 from gridsentry.cases.tables.read import Source
 from gridsentry.channels import is_status
 from gridsentry.grid.estimator import LOAD_UNCERTAINTY
 from gridsentry.grid.setup import Setup
 from gridsentry.noise import NoiseSpec, resolve_noise
+from gridsentry.results.places import Places
+from gridsentry.simulation.elements import buses_of_elements
+from gridsentry.simulation.layout import layout_tables
 
 if TYPE_CHECKING:
     from pandapower import pandapowerNet
@@ -68,6 +72,16 @@ def run_audit(
     net: pandapowerNet | None = None,
 ) -> AuditResult:
     """The other arguments take the place of settings, for what a file cannot hold."""
+    notes = Notes()
+    with notes.collecting():
+        result = _audited(settings, recordings, tag_map, net)
+    notes.add_to(result.summary, result.inputs)
+    return result
+
+
+def _audited(
+    settings: ReplaySettings, recordings: Sequence[Source], tag_map: Source | None, net: pandapowerNet | None
+) -> AuditResult:
     if net is None and settings.grid is None:
         raise InputError("An audit compares the meters with a model of their grid. Name it with --grid.")
     sources, tag_map = recordings or settings.recordings, settings.map if tag_map is None else tag_map
@@ -77,7 +91,7 @@ def run_audit(
     recording = read_recording(
         sources, options, ignore=settings.ignore, tag_map=tag_map, resample_every=settings.resample
     )
-    logger.info("\n".join(recording.describe()))
+    note(logger, "\n".join(recording.describe()))
     net = load_grid(str(settings.grid)) if net is None else net
     check_channels(net, recording.names)
     meters, statuses = ([name for name in recording.names if is_status(name) == kind] for kind in (False, True))
@@ -104,4 +118,5 @@ def run_audit(
         },
         name=next((Path(source).name for source in sources if isinstance(source, str | PathLike)), "a recording"),
         inputs=(*given, *settings.input_files()),
+        places=Places(layout_tables(net, buses_of_elements(net)) | tag_tables(recording)),
     )

@@ -17,7 +17,9 @@ def audit_html(result: AuditResult) -> str:
         TEMPLATE,
         f"Audit of {result.name}",
         f"{counted(summary['meters'], 'meter')} · {summary['steps']:,} of {counted(summary['rows'], 'row')} used",
-        audit=audit_section(result.table),
+        audit=audit_section(result.table, result.places),
+        warnings=summary["warnings"],
+        notes=summary["notes"],
         spreads={
             name: f"{figure_text(100 * summary[key])}%" if summary[key] else "none seen"
             for name, key in (("Gains of power meters", "gain_spread"), ("Impedances of lines", "impedance_spread"))
@@ -29,8 +31,9 @@ def audit_html(result: AuditResult) -> str:
 
 
 def _noise(result: AuditResult) -> Table:
+    tag = result.places.tag
     rows = [
-        [str(measure), f"{len(own):,}", figure_text(own.median()), figure_text(own.max()), str(own.idxmax())]
+        [str(measure), f"{len(own):,}", figure_text(own.median()), figure_text(own.max()), tag(str(own.idxmax()))]
         for measure, own in result.noise.dropna().groupby(measure_of)
         if measure
     ]

@@ -15,6 +15,7 @@ from gridsentry.results.audits import audit_headline, mistakes_in
 from gridsentry.results.csv_files import csv_text
 from gridsentry.results.file_names import AUDIT, REPORT
 from gridsentry.results.output_folder import OutputFolder, output_folder, write_report
+from gridsentry.results.places import Places
 from gridsentry.results.result import run_facts
 
 if TYPE_CHECKING:
@@ -43,6 +44,8 @@ class AuditResult:
     name: str
     # The files that were read, which saving must not replace.
     inputs: tuple[Path, ...]
+    # The stations' names and the user's tags.
+    places: Places
 
     def save(self, folder: str | PathLike[str], *, overwrite: bool = False, report: bool = True) -> Path:
         """Write the data, whole or not at all, and then the report."""

@@ -23,6 +23,7 @@ from pandapower.io_utils import FromSerializableRegistry, JSONSerializableClass,
 
 import gridsentry.controllers
 from gridsentry.base.errors import InputError
+from gridsentry.base.notes import note
 from gridsentry.cases.grids.saved_controllers import check_targets
 
 logger = logging.getLogger(__name__)
@@ -52,7 +53,7 @@ def read_saved_net(path: Path) -> pandapowerNet:
             raise InputError("It holds no pandapower net. Save one with pandapower.to_json.")
         for table in _LEFT_OUT_TABLES:
             if net.pop(table, None) is not None:
-                logger.info("The %s table of %s is left out.", table, path)
+                note(logger, "The %s table of %s is left out.", table, path)
         convert_format(net)
         check_targets(net)
     except InputError as error:

@@ -33,6 +33,6 @@ def audit(files: tuple[str, ...], shared: Shared, **options: Any) -> None:
         result = run_audit(settings)
         result.save_into(output, report)
     folder = output.path
-    print_audit(result.table)
+    print_audit(result.table, result.places)
     click.echo(f"\nThe corrected files: --map {folder / CORRECTED_MAP} --grid {folder / CORRECTED_GRID}")
     click.echo(f"Saved in {folder}" + (f". Open {folder / REPORT}" if report else ""))

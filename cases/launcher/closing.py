@@ -12,10 +12,12 @@ from gridsentry.base.interrupts import interruptible, uninterrupted
 from gridsentry.base.wording import figure_text, printable
 from gridsentry.cases.launcher.options import Shared, default_folder
 from gridsentry.cases.launcher.published import print_published
-from gridsentry.cases.launcher.terminal import print_flaws, print_table, progress_bar
+from gridsentry.cases.launcher.terminal import print_flaws, print_list, print_table, progress_bar
 from gridsentry.results.audits import HEADER, audit_headline, baseline_audit, mistake_rows, mistakes_in
+from gridsentry.results.caveats import limitations, omissions
 from gridsentry.results.file_names import AUDIT, DETECTIONS, REPORT
 from gridsentry.results.flaws import flaws
+from gridsentry.results.narrative import Narrative, is_narrated
 from gridsentry.results.output_folder import OutputFolder, output_folder, write_report
 from gridsentry.results.ownership import RUN, held_kind
 from gridsentry.results.places import Places
@@ -29,7 +31,6 @@ from gridsentry.results.verdicts import (
     finding_text,
     hits,
     is_true,
-    left_out_text,
     on_since,
     outcome_text,
     placing,
@@ -39,7 +40,7 @@ from gridsentry.results.verdicts import (
 )
 
 # Longer lists are for the files and the report.
-ROWS_SHOWN = 30
+ROWS_SHOWN, INCIDENTS_SHOWN = 30, 10
 _ONLY_IN_THE_REPORT = ("excused", "average_precision")
 
 
@@ -133,19 +134,28 @@ def _report(result: Result) -> str:
 
 
 def _print_result(result: Result) -> None:
-    _print_events(result)
-    _print_strays(result)
-    _print_figures(result)
+    if is_narrated(result):
+        _print_incidents(Narrative(result))
+    if result.summary["scored"]:
+        _print_events(result)
+        _print_false_alarms(result)
+        _print_figures(result)
     if (audit := baseline_audit(result.tables)) is not None and len(mistakes_in(audit)):
-        print_audit(audit, "Audit of the baseline")
-    if missing := result.summary["missing_steps"]:
-        click.echo(f"\n{missing:,} of {result.summary['steps']:,} steps have no readings, and are gaps.")
-    if left_out := left_out_text(result):
-        click.echo(f"\n{printable(left_out)}")
+        print_audit(audit, Places(result.tables), "Audit of the baseline")
+    for sentence in (*omissions(result), *limitations(result)):
+        click.echo(f"\n{printable(sentence)}")
 
 
-def print_audit(audit: pd.DataFrame, title: str = "Mistakes") -> None:
-    if rows := mistake_rows(audit):
+def _print_incidents(narrative: Narrative) -> None:
+    accounts = narrative.accounts(INCIDENTS_SHOWN)
+    items = [(f"{one.when} [{one.label}]", f"{one.what} {one.support}") for one in accounts]
+    print_list(narrative.headline(), items)
+    if more := len(narrative.incidents) - len(accounts):
+        click.echo(f"\nThese are the gravest; {more:,} more are in the report, and every alarm is in {DETECTIONS}.")
+
+
+def print_audit(audit: pd.DataFrame, places: Places, title: str = "Mistakes") -> None:
+    if rows := mistake_rows(audit, places):
         print_table(_title(title, rows, AUDIT), HEADER, rows[:ROWS_SHOWN])
     click.echo(f"\n{audit_headline(audit)}")
 
@@ -171,7 +181,7 @@ def _print_events(result: Result) -> None:
         print_table(_title("Events", result.truth), header, rows)
 
 
-def _print_strays(result: Result) -> None:
+def _print_false_alarms(result: Result) -> None:
     listed = strays(result)
     timed = ["time"] if "time" in listed else []
     rows = [
@@ -186,7 +196,7 @@ def _print_strays(result: Result) -> None:
         for _, one in listed.head(ROWS_SHOWN).iterrows()
     ]
     if rows:
-        title = _title("False alarms" if result.summary["scored"] else "Detections", listed)
+        title = _title("False alarms", listed)
         print_table(title, ["monitor", "start", *timed, "outcome", "peak score", "finding"], rows)
 
 

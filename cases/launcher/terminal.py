@@ -15,7 +15,7 @@ from gridsentry.results.flaws import flaws_text
 
 # A pipe or a file has no width, and a wrapped cell could not be searched for.
 UNBOUNDED_WIDTH = 1000
-COLUMN_GAP = 3
+COLUMN_GAP, INDENT = 3, 4
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]], keys: int = 0) -> None:
@@ -46,6 +46,16 @@ def _parts(header: Sequence[str], cells: Sequence[Sequence[Text]], keys: int, wi
             part = part[:keys]
         part.append(column)
     yield part
+
+
+def print_list(title: str, items: Sequence[tuple[str, str]]) -> None:
+    """Numbered paragraphs, each under its heading."""
+    console = _standard_output()
+    console.print(Text(f"\n{title}", "bold"))
+    for number, (heading, text) in enumerate(items, 1):
+        console.print(Text(f"\n{number:2}. {printable(heading)}", "bold"))
+        for line in _plain(text).wrap(console, console.width - INDENT):
+            console.print(" " * INDENT + line.plain.rstrip(), markup=False, highlight=False, emoji=False)
 
 
 def print_flaws(monitors: Mapping[str, Mapping[str, str]]) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from gridsentry.base.notes import note
 from gridsentry.cases.recordings.settings import ReplaySettings, replay_settings
 from gridsentry.cases.scenario.load import read_toml
 from gridsentry.results.file_names import MEASUREMENTS, SCENARIO
@@ -42,7 +43,9 @@ def with_run_defaults(settings: ReplaySettings, sources: Sequence[object]) -> tu
         defaults["power_flow"] = read_toml(path.with_name(SCENARIO)).get("power_flow")
     if "noise" in summary.get("tables", ()) and settings.map is None:
         noise = read_saved_table(path.parent, "noise")["sigma"]
-    logger.info(
-        "The seed, noise, factors, power-flow options and scoring default to those of the run in %s.", path.parent
+    note(
+        logger,
+        "The seed, noise, factors, power-flow options and scoring default to those of the run in %s.",
+        path.parent,
     )
     return replay_settings(given, defaults), noise

@@ -13,17 +13,20 @@ import numpy as np
 import pandas as pd
 
 from gridsentry.base.errors import InputError
+from gridsentry.base.notes import Notes, note, noted, warn
 from gridsentry.cases.recordings.labels import read_truth
 from gridsentry.cases.recordings.own_run import with_run_defaults
 from gridsentry.cases.recordings.recording import read_recording
 from gridsentry.cases.recordings.settings import ReplaySettings
 from gridsentry.cases.recordings.site import site_of
+from gridsentry.cases.recordings.tag_map import tag_tables
 from gridsentry.cases.scenario.monitors import build_monitors, resolved_tables
 from gridsentry.cases.scenario.sections import at_key
 from gridsentry.cases.tables.read import Source
 from gridsentry.monitors.kinds import factors_of
 from gridsentry.noise import resolve_noise
 from gridsentry.protocol import Monitor
+from gridsentry.results.caveats import attach_notes
 from gridsentry.results.result import Result, attach_time
 from gridsentry.sentry import Sentry
 from gridsentry.settings import default_baseline_steps
@@ -40,6 +43,9 @@ class Playback:
     The keywords take the place of the settings of the same names, for what a file cannot hold.
     """
 
+    notes: Notes
+
+    @noted
     def __init__(
         self,
         settings: ReplaySettings,
@@ -65,9 +71,10 @@ class Playback:
             tag_map=settings.map if tag_map is None else tag_map,
             resample_every=settings.resample,
         )
-        logger.info("\n".join(recording.describe()))
+        note(logger, "\n".join(recording.describe()))
         self.steps, self.steps_done = len(recording.values), 0
         self._values, self._time = recording.values.to_numpy(), recording.time
+        self._tags = tag_tables(recording)
         baseline = settings.baseline_steps or default_baseline_steps(self.steps)
         if baseline >= self.steps:
             raise InputError(
@@ -77,11 +84,11 @@ class Playback:
         self._truth = None
         if (labels := settings.truth if truth is None else truth) is not None:
             self._truth, notes = read_truth(labels, recording, options)
-            logger.info("\n".join(notes))
+            note(logger, "\n".join(notes))
             if early := (self._truth["start"] < baseline).sum():
-                logger.warning("Events in the baseline are learnt as normal, and count as missed: %d.", early)
+                warn(logger, "Events in the baseline are learnt as normal, and count as missed: %d.", early)
         if settings.meters.factors and all(factors_of(monitor) is None for monitor in monitors.values()):
-            logger.warning("None of these monitors reads factors. Add --monitor ring to rank them.")
+            warn(logger, "None of these monitors reads factors. Add --monitor ring to rank them.")
 
         channels = list(recording.values)
         self._site = site_of(settings, net, monitors, channels)
@@ -115,6 +122,7 @@ class Playback:
             resolved = {**settings.resolved_budget, "monitors": resolved_tables(settings.monitors, monitors)}
             self._scenario = self._settings.model_copy(update=resolved).to_toml()
 
+    @noted
     def run(self) -> None:
         times = repeat(None) if self._time is None else self._time
         for step, (readings, time) in enumerate(zip(self._values, times, strict=False)):
@@ -131,8 +139,9 @@ class Playback:
         )
         result.summary["complete"] = self.steps_done == self.steps
         result.scenario, result.inputs = self._scenario, self._inputs
-        result.tables |= self._site.tables
+        result.tables |= self._site.tables | self._tags
         attach_time(result, time)
+        attach_notes(result, self.notes, self._inputs)
         return result
 
 

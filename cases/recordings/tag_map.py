@@ -17,6 +17,7 @@ from gridsentry.cases.tables.read import Source, read_cells
 from gridsentry.cases.tables.table import Table, listed
 from gridsentry.channels import parse_channel
 from gridsentry.results.csv_files import unguarded
+from gridsentry.results.places import TAGS
 
 _TAG_NAMES = ("tag", "tag name", "column", "point", "signal", "name")
 _SCALE_NAMES = ("scale", "scaling", "factor", "multiplier")
@@ -92,7 +93,13 @@ def apply_map(table: Table, tag_map: Mapping[str, Mapped], kept: Collection[str]
             left_out[name] = "not in the map"
     absent = [tag for tag in tag_map if tag.casefold() not in by_spelling and tag not in left_out]
     notes = [f"In the map, but not in the recording: {listed(absent)}."] if absent else []
-    return replace(table, values=pd.DataFrame(columns), left_out=left_out, notes=(*table.notes, *notes))
+    tags = {mapped.channel: name for name, mapped in found.items() if mapped.channel not in ("", name)}
+    return replace(table, values=pd.DataFrame(columns), left_out=left_out, notes=(*table.notes, *notes), tags=tags)
+
+
+def tag_tables(recording: Table) -> dict[str, pd.DataFrame]:
+    """For a result's `tables`, so that its report can call each channel by the user's own tag."""
+    return {TAGS: pd.DataFrame(recording.tags.items(), columns=["channel", "tag"])} if recording.tags else {}
 
 
 def _numbers(cells: Cells, names: Collection[str], default: float, options: TableOptions) -> Floats:

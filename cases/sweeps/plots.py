@@ -18,7 +18,9 @@ from gridsentry.cases.sweeps.tally import Tally
 from gridsentry.plots import style
 from gridsentry.plots.grid import GridMap
 from gridsentry.plots.room import Room, legend_above
-from gridsentry.results.run_folder import read_saved_table
+from gridsentry.results.file_names import saved_tables
+from gridsentry.results.places import SWITCHES
+from gridsentry.results.run_folder import read_saved_table, read_summary
 
 LEGEND_WIDTH = 52
 # Sizes that span more than this factor get a logarithmic axis.
@@ -125,9 +127,9 @@ def plot_smallest_steps(contender: Contender, ax: Axes | None = None) -> Axes:
     steps = smallest_steps(contender.tally)
     if steps.empty or (len(steps) == 1 and steps["smallest_tried_mw"].equals(steps["largest_tried_mw"])):
         raise style.NothingToPlot("The sweep has load steps of one bus and size at most.")
-    grid = GridMap(
-        {name: read_saved_table(contender.tally.example, name) for name in ("buses", "branches", "attached")}
-    )
+    example = contender.tally.example
+    names = {"buses", "branches", "attached", SWITCHES}.intersection(saved_tables(read_summary(example)))
+    grid = GridMap({name: read_saved_table(example, name) for name in names})
     ax = style.axes(ax)
     grid.draw(ax)
     seen, blind = steps.dropna(), steps[steps["smallest_mw"].isna()]

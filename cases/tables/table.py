@@ -24,6 +24,8 @@ class Table:
     notes: tuple[str, ...] = ()
     # For a column that has any, the gaps in which a reading arrived and was marked as bad.
     bad: dict[str, Flags] = field(default_factory=dict)
+    # The name in the file of each column that a map has renamed.
+    tags: dict[str, str] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from gridsentry.alarms.calibration import Calibration, FixedLevel, walk_forward
+from gridsentry.base.notes import warn
 from gridsentry.protocol import Episode, Monitor
 
 logger = logging.getLogger(__name__)
@@ -28,13 +29,15 @@ def fit_threshold(name: str, monitor: Monitor, baseline: pd.DataFrame, budget: f
         scores = own_scores() if own_scores else walk_forward(monitor, baseline)
     calibration = Calibration(scores, budget)
     if math.isinf(calibration.levels.threshold):
-        logger.warning(
+        warn(
+            logger,
             "Monitor %r gave next to no finite scores on the baseline, and raises no alarm until it does. "
             "Does it divide by the deviation of a constant channel?",
             name,
         )
     elif calibration.supported_budget > budget:
-        logger.warning(
+        warn(
+            logger,
             "A baseline of %d steps supports about %.2g false alarms per 1000 for monitor %r, not %g. "
             "Its threshold starts cautious, and tightens as quiet steps come in.",
             *(len(baseline), calibration.supported_budget, name, budget),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError
+from gridsentry.base.notes import note
 from gridsentry.channels import TAP_QUANTITIES, is_set_point
 from gridsentry.grid.estimator import StateEstimator
 from gridsentry.grid.model import GridModel
@@ -37,7 +38,7 @@ class Setup(NamedTuple):
             )
         estimator.check_coverage()
         if unused := estimator.meters.unused:
-            logger.info("%d channels are no function of the state, and go unused: %s, ...", len(unused), unused[0])
+            note(logger, "%d channels are no function of the state, and go unused: %s, ...", len(unused), unused[0])
 
     def estimator(self, statuses: Mapping[str, float]) -> StateEstimator:
         return StateEstimator(

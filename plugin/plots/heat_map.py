@@ -14,6 +14,8 @@ from gridsentry.channels import parse_channel
 from gridsentry.plots import style
 from gridsentry.plots.room import Room
 from gridsentry.plots.step_axis import span_steps
+from gridsentry.results.evidence import ROUNDING
+from gridsentry.results.places import Places
 from gridsentry.results.result import Result
 
 # Each cell gets about two pixels on a page, so that a spike's cell cannot be scaled away.
@@ -28,8 +30,6 @@ NOISE_SHARE = 0.01
 SHADES = (0, 0.07, 0.14, 0.23, 0.35, 0.5, 0.65, 0.77, 0.86, 0.93, 1.0)
 # Enough steps to tell a channel's usual value and spread.
 REFERENCE_ROWS = 200
-# A spread below this share of the value is rounding error.
-ROUNDING = 1e-9
 
 
 def plot_heat_map(result: Result, ax: Axes | None = None) -> Axes:
@@ -58,7 +58,8 @@ def plot_heat_map(result: Result, ax: Axes | None = None) -> Axes:
     )
     bar = ax.figure.colorbar(image, ax=ax, pad=0.015, label=room.upright("standard deviations from usual"), **shape)
     room.fit_type(bar.ax)
-    _name_rows(ax, room, [names[column] for column in order], groups)
+    places = Places(result.tables)
+    _name_rows(ax, room, [places.tag(names[column]) for column in order], groups)
     starts = style.onsets(result, steps)
     if len(starts):
         top: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "clip_on": False}

@@ -1,10 +1,11 @@
 """The pictures of a run's report, within bounds on their number and size."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
@@ -15,12 +16,16 @@ from gridsentry.plots.room import legend_above
 from gridsentry.plots.score import draw_score
 from gridsentry.plots.step_axis import label_steps
 from gridsentry.report.figures import HALF, WIDE, Picture, picture
-from gridsentry.report.wording import delay_text
+from gridsentry.results.clock import Clock
+from gridsentry.results.incidents import Incident
 from gridsentry.results.places import Places
 from gridsentry.results.result import Result
 from gridsentry.results.verdicts import event_text, finding_text, placing, placing_text, strength_rank
+from gridsentry.results.wording import delay_text
 
 MAX_CLOSE_UPS = 12
+# The incidents whose numbers stand on the grid.
+MAX_NUMBERED = 20
 # With the tables, this keeps the page under 10 MiB however many monitors there are.
 MAX_PICTURE_BYTES = 7 * 2**20
 WIDTH, SERIES_HEIGHT = WIDE[0], 2.6
@@ -29,8 +34,10 @@ WIDTH, SERIES_HEIGHT = WIDE[0], 2.6
 class Gallery:
     """Draws a result's pictures. Once they fill their share of the page, the rest are counted in `left_out`."""
 
-    def __init__(self, result: Result) -> None:
+    def __init__(self, result: Result, incidents: Sequence[Incident] = ()) -> None:
+        """The pictures of a run without a truth go by its `incidents`."""
         self._result, self._bytes = result, 0
+        self._incidents = () if result.summary["scored"] else incidents
         self._monitors = result.summary["monitors"]
         self.left_out = 0
 
@@ -57,20 +64,29 @@ class Gallery:
         return self._draw("All channels", partial(plots.plot_heat_map, self._result), caption, (WIDTH, height))
 
     def grid(self) -> list[Picture]:
-        caption = "Events go by their number, elements by pandapower's. A dotted line joins a wrong blame to its event."
-        return self._draw(
-            "True and blamed elements", partial(plots.plot_grid, self._result, None), caption, (WIDTH, 5.6)
-        )
+        title, caption = "Blamed elements", "Incidents go by their number."
+        if self._result.summary["scored"]:
+            title = "True and blamed elements"
+            caption = "Events go by their number. A dotted line joins a wrong blame to its event."
+        caption += " Small dots are the other places that a finding cannot rule out."
+        numbers = {one.lead.row: number for number, one in enumerate(self._incidents[:MAX_NUMBERED], 1)}
+        return self._draw(title, partial(_draw_grid, self._result, numbers), caption, (WIDTH, 5.6))
 
     def close_ups(self) -> dict[int, Picture]:
         """By row of the detections."""
-        result, chosen = self._result, chosen_detections(self._result)
-        places = Places(result.tables)
+        result, places, clock = self._result, Places(self._result.tables), Clock(self._result)
+        # Of each incident, the strongest alarm among those that blame a channel.
+        numbers = {
+            max(one.alarms, key=lambda alarm: (bool(alarm.channels), np.nan_to_num(alarm.strength))).row: number
+            for number, one in enumerate(self._incidents, 1)
+            if one.start >= result.scores.index[0]
+        }
+        chosen = result.detections.loc[list(numbers)[:MAX_CLOSE_UPS]] if numbers else chosen_detections(result)
         return {
             row: drawn
             for row, one in chosen.iterrows()
             for drawn in self._draw(
-                f"{one['monitor']}, step {one['start']}",
+                (f"{numbers[row]}. " if numbers else "") + f"{one['monitor']}, {clock.moment(one['start'])}",
                 partial(_draw_close_up, result, row),
                 _close_up_caption(result, one, places),
                 HALF if len(chosen) > 1 else (WIDTH, HALF[1]),
@@ -116,6 +132,10 @@ def chosen_detections(result: Result) -> pd.DataFrame:
     groups = held.groupby(["monitor", "verdict", "diagnosis"], dropna=False)
     turn = strength_rank(groups["peak_score"])
     return held.loc[(turn + len(held) * (held["verdict"] == "excused")).nsmallest(MAX_CLOSE_UPS).index].sort_index()
+
+
+def _draw_grid(result: Result, numbers: Mapping[int, int], ax: Axes) -> None:
+    plots.plot_grid(result, ax=ax, labels={row: str(number) for row, number in numbers.items()})
 
 
 def _draw_close_up(result: Result, row: int, above: Axes, below: Axes) -> None:

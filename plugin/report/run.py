@@ -11,25 +11,33 @@ from gridsentry.report.gallery import Gallery
 from gridsentry.report.page import TEMPLATES, Table, render_page
 from gridsentry.report.published import published_section
 from gridsentry.report.score_table import score_tables
-from gridsentry.report.wording import duration_text, moment_text, steps_text
 from gridsentry.results.audits import baseline_audit
+from gridsentry.results.caveats import limitations, omissions
+from gridsentry.results.narrative import Narrative, is_narrated
+from gridsentry.results.places import Places
 from gridsentry.results.result import Result
 from gridsentry.results.verdicts import strays
+from gridsentry.results.wording import duration_text, moment_text, steps_text
 
 # A scenario may list 10,000 events, and a monitor as many factors.
 MAX_SCENARIO_CHARACTERS, MAX_SETTING_CHARACTERS = 200_000, 300
+# The rest are in the table of detections.
+MAX_INCIDENTS = 200
 # The folders of an absolute path in a TOML string.
 _FOLDERS = re.compile(r'(?<=[ \[]")(?:/|[A-Za-z]:\\|\\\\)[^"\n]*[/\\]')
 
 
 def report_html(result: Result) -> str:
     """The whole report, as one page that needs no network and no other file."""
-    gallery = Gallery(result)
+    narrative = Narrative(result) if is_narrated(result) else None
+    accounts = narrative.accounts(MAX_INCIDENTS) if narrative else []
+    gallery = Gallery(result, [account.incident for account in accounts])
     # In the order in which they get their share of the page's size.
     timeline, heat_map, grid, close_ups = gallery.timeline(), gallery.heat_map(), gallery.grid(), gallery.close_ups()
     scores, methods = gallery.scores(), gallery.methods()
     anchors = {row: picture.anchor for row, picture in close_ups.items()}
     detections, audit = result.detections, baseline_audit(result.tables)
+    scored = result.summary["scored"]
     # A page that is forwarded should not say where its author keeps files.
     scenario = _FOLDERS.sub("", result.scenario or "")
     return render_page(
@@ -37,14 +45,20 @@ def report_html(result: Result) -> str:
         _title(tomllib.loads(scenario)),
         _subtitle(result),
         published=published_section(result),
-        headline=verdict.headline(result),
-        notices=list(verdict.notices(result)),
-        tiles=list(verdict.tiles(result)),
+        narrative=narrative,
+        accounts=accounts,
+        anchors=anchors,
+        headline=verdict.headline(result) if scored or not narrative else "",
+        notices=list(limitations(result)),
+        omissions=list(omissions(result)),
+        notes=result.summary.get("notes", []),
+        repaired=result.summary.get("repaired", []),
+        tiles=list(verdict.tiles(result)) if scored else [],
         events=list(verdict.event_tables(result, anchors)),
-        scored=result.summary["scored"],
+        scored=scored,
         strays=verdict.detection_list(strays(result), anchors),
         excused=verdict.detection_list(detections[detections["verdict"] == "excused"], anchors),
-        audit=None if audit is None else audit_section(audit),
+        audit=None if audit is None else audit_section(audit, Places(result.tables)),
         score_tables=list(score_tables(result)),
         timeline=timeline,
         scores=scores,

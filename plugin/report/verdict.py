@@ -1,4 +1,4 @@
-"""The top of the report: what happened, who found it, and what to know before trusting that."""
+"""The scoring in the report: each event, who found it, and at what cost."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -9,9 +9,7 @@ import pandas as pd
 from gridsentry.base.arrays import Floats
 from gridsentry.base.wording import counted, figure_text, percent_text
 from gridsentry.report.page import Cell, Table, Tone
-from gridsentry.report.wording import delay_text, moment_text, steps_text
 from gridsentry.results.flaws import flaws
-from gridsentry.results.formats import FORMAT_1_NOTE
 from gridsentry.results.places import Places
 from gridsentry.results.result import Result
 from gridsentry.results.terms import applicable_figures
@@ -24,7 +22,6 @@ from gridsentry.results.verdicts import (
     finding_text,
     hits,
     is_true,
-    left_out_text,
     on_since,
     outcome_text,
     placing,
@@ -33,6 +30,7 @@ from gridsentry.results.verdicts import (
     strays,
     strength_rank,
 )
+from gridsentry.results.wording import delay_text, moment_text, steps_text
 
 # More monitors side by side would not fit a page.
 MONITORS_PER_TABLE = 4
@@ -53,13 +51,12 @@ class Tile:
 
 
 def headline(result: Result) -> str:
+    """Of a run that is scored, or in which nothing was monitored."""
     summary, events = result.summary, len(result.truth)
     if not summary["monitors"]:
         return "No monitor watched this run." + (f" It has {counted(events, 'event')}." if events else "")
     if summary["steps"] <= summary["baseline_steps"]:
         return "Nothing was monitored: the run ended in its baseline."
-    if not summary["scored"]:
-        return f"{_counted_or_no(len(result.detections), 'detection').capitalize()} in {_watched(result)}."
     several = len(summary["monitors"]) > 1
     monitors = [applicable_figures(result, name) for name in summary["monitors"]]
     alarms = [_counted_or_no(len(strays(result)), "false alarm")]
@@ -78,42 +75,10 @@ def headline(result: Result) -> str:
     return f"{found}{' by at least one monitor' * several}, with {costs}."
 
 
-def notices(result: Result) -> Iterator[str]:
-    """Whatever limits what this run can show."""
-    summary, held = result.summary, len(result.scores)
-    steps, baseline = summary["steps"], summary["baseline_steps"]
-    if not summary["complete"]:
-        yield f"This run is incomplete: it stopped after {counted(steps, 'step')}. All figures cover only those."
-    if summary["monitors"] and steps <= baseline:
-        yield f"Monitors learn from the first {baseline:,} steps and raise nothing there. The run has {steps:,}."
-    for name, monitor in summary["monitors"].items():
-        if monitor["error"]:
-            yield f"Monitor {name} was stopped, and found nothing from then on. It raised {monitor['error']}"
-        elif steps > baseline and result.scores[f"{name}.score"].isna().all():
-            yield f"Monitor {name} gave no score at any step{' that was kept' * (held < steps)}."
-    if summary["scored"] and summary["format"] == 1:
-        yield FORMAT_1_NOTE
-    if not summary["scored"]:
-        yield "There is no truth to score against, so no detection is called right or false."
-    if gaps := summary["missing_steps"]:
-        yield f"Gaps: {gaps:,} of {counted(steps, 'step')} had no readings. Only their loss can be reported there."
-    if left_out := left_out_text(result):
-        yield left_out
-    unread = result.measurements.columns[result.measurements.isna().all()]
-    if held and len(unread):
-        names = ", ".join(unread[:5]) + (", …" if len(unread) > 5 else "")
-        yield f"{counted(len(unread), 'channel')} had no reading at all: {names}"
-    if held < steps:
-        yield f"Only the last {held:,} of {steps:,} steps were kept, and are plotted. The counts cover all of them."
-
-
 def tiles(result: Result) -> Iterator[Tile]:
     for name in result.summary["monitors"]:
         figures = applicable_figures(result, name)
         lines = ["stopped by an error"] if figures["error"] else []
-        if not result.summary["scored"]:
-            yield Tile(name, counted(figures["detections"], "detection"), lines, [])
-            continue
         found = flaws(figures)
         false, quiet = figures["false_alarms"], counted(figures["quiet_steps"], "quiet step")
         if figures["events"]:
@@ -199,10 +164,6 @@ def _found(result: Result, places: Places, event: pd.Series, hit: pd.Series, clo
     text = f"{placing_text(hit, how)}{',' * (how != FOUND)} {delay_text(result, hit['delay'])}{', then stuck' * stuck}"
     tone: Tone = "bad" if stuck or how == ELSEWHERE else "good" if how == FOUND else "weak"
     return Cell(text, note, tone, close_ups.get(hit.name, ""))
-
-
-def _watched(result: Result) -> str:
-    return f"the {counted(result.summary['steps'] - result.summary['baseline_steps'], 'step')} after the baseline"
 
 
 def _cut_note(listed: int, count: int, file: str, which: str = "first") -> str:

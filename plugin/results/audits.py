@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import pandas as pd
 
 from gridsentry.base.wording import counted, figure_text
-from gridsentry.channels import GROUP_SEPARATOR, measure_of, unit_of
+from gridsentry.channels import GROUP_SEPARATOR, TOGETHER_SEPARATOR, measure_of, unit_of
+from gridsentry.results.places import Places
 
 UNCHECKED = "unchecked"
 HEADER = ["problem", "element", "finding", "evidence"]
@@ -32,12 +33,22 @@ def audit_headline(audit: pd.DataFrame) -> str:
     return text + (f" Nothing checks {counted(unchecked, 'meter')}." if unchecked else "")
 
 
-def mistake_rows(audit: pd.DataFrame) -> list[list[str]]:
+def mistake_rows(audit: pd.DataFrame, places: Places) -> list[list[str]]:
     """A row of text under `HEADER` for each mistake."""
     return [
-        [problem, element.replace(GROUP_SEPARATOR, " or "), _finding(problem, element, estimate), f"{evidence:,.0f}"]
+        [problem, _elements(element, places), _finding(problem, element, estimate), f"{evidence:,.0f}"]
         for problem, element, estimate, evidence in mistakes_in(audit).itertuples(index=False)
     ]
+
+
+def _elements(element: str, places: Places) -> str:
+    """Each with the user's own tag, or else with its stations."""
+
+    def named(name: str) -> str:
+        return places.name(name) if places.tag(name) == name else f"{name} ({places.tag(name)})"
+
+    choices = (choice.split(TOGETHER_SEPARATOR) for choice in element.split(GROUP_SEPARATOR))
+    return ", or ".join(" and ".join(map(named, names)) for names in choices)
 
 
 def _finding(problem: str, element: str, estimate: float) -> str:

@@ -1,4 +1,4 @@
-"""Where an element is, in words, with the names that the user gave to the buses."""
+"""Where an element is, in words, with the names that the user gave to the buses and the meters."""
 
 from collections.abc import Mapping
 from itertools import permutations
@@ -7,18 +7,27 @@ import pandas as pd
 
 from gridsentry.channels import element_of
 
+# Among a result's `tables`: the grid's switches, and the user's own tag for each channel.
+SWITCHES, TAGS = "switches", "tags"
+
 
 class Places:
-    """Reads a result's grid tables; without them it knows no place."""
+    """Reads a result's grid tables and tags; without them it knows no place."""
 
     def __init__(self, tables: Mapping[str, pd.DataFrame]) -> None:
         self._names: dict[str, str] = {}
         self._buses: dict[str, list[str]] = {}
+        self._tags: dict[str, str] = dict(tables[TAGS][["channel", "tag"]].values.tolist()) if TAGS in tables else {}
         if "buses" in tables:
             named = zip(tables["buses"]["element"], tables["buses"]["name"], strict=True)
             self._names = {bus: f"“{name}”" for bus, name in named if name and bus != f"bus.{name}"}
-            self._buses = {row[0]: row[1:] for key in ("attached", "branches") for row in tables[key].values.tolist()}
-        self._neighbours = {pair for name, buses in self._buses.items() for pair in permutations([name, *buses], 2)}
+            if SWITCHES in tables:
+                self._buses = {name: [bus] for name, bus in tables[SWITCHES][["element", "from_bus"]].values.tolist()}
+            self._buses |= {row[0]: row[1:] for key in ("attached", "branches") for row in tables[key].values.tolist()}
+        self._neighbours: dict[str, set[str]] = {}
+        for name, buses in self._buses.items():
+            for one, other in permutations([name, *buses], 2):
+                self._neighbours.setdefault(one, set()).add(other)
 
     def text(self, element: str | None) -> str:
         """Such as "from bus.0 (“North”) to bus.1"; empty where there is nothing to add."""
@@ -28,6 +37,34 @@ class Places:
         buses = [f"{bus} ({self._names[bus]})" if bus in self._names else bus for bus in self._buses.get(element, ())]
         return ("", "at {}", "from {} to {}")[len(buses)].format(*buses)
 
+    def tag(self, channel: str) -> str:
+        """The user's own name for a channel. Any other name stands for itself."""
+        return self._tags.get(channel, channel)
+
+    def name(self, name: str) -> str:
+        """An element by its stations, such as "“North” (bus.0)" and "line.3 between “North” and bus.1"; or a meter."""
+        if name != element_of(name):
+            return self.meter(name)
+        if name in self._names:
+            return f"{self._names[name]} ({name})"
+        return " ".join(filter(None, [self.tag(name), self._stations(name)]))
+
+    def meter(self, channel: str) -> str:
+        """Such as "NORD.U12 at “North”" and "NORD.P4 on line.3 between “North” and bus.1"."""
+        element, tag = element_of(channel), self.tag(channel)
+        if element in self._names:
+            return f"{tag} at {self._names[element]}"
+        if not (stations := self._stations(element)):
+            return tag
+        return f"{tag} on {element} {stations}" if channel in self._tags else f"{tag} {stations}"
+
+    def neighbours(self, name: str) -> set[str]:
+        """Of a line, the buses at its ends; of a bus, its lines, their far ends, and what is attached to it."""
+        return self._neighbours.get(element_of(name), set())
+
     def are_neighbours(self, one: str, other: str) -> bool:
-        """Such as a line and a bus at its end, or the buses at its two ends."""
-        return (element_of(one), element_of(other)) in self._neighbours
+        return element_of(other) in self.neighbours(one)
+
+    def _stations(self, element: str) -> str:
+        buses = [self._names.get(bus, bus) for bus in self._buses.get(element, ())]
+        return ("", "at {}", "between {} and {}")[len(buses)].format(*buses)

@@ -54,17 +54,6 @@ def outcome_text(detection: pd.Series) -> str:
     return f"{text}, alarm off at {off}" if pd.notna(off) and (pd.isna(stop) or off != stop) else text
 
 
-def left_out_text(result: Result) -> str:
-    """What the monitors did not learn from, the longest stretches first; empty if they got the whole baseline."""
-    stretches = result.summary.get("left_out", [])
-    texts = [
-        f"{one['channel']} read {one['reading']:g} in steps {one['start']}–{one['stop'] - 1}"
-        for one in stretches[:NAMES_SHOWN]
-    ]
-    texts += ["and more, as summary.json lists"] * (len(stretches) > NAMES_SHOWN)
-    return f"Left out of the baseline, as no normal operation: {'; '.join(texts)}." if texts else ""
-
-
 def strength_rank(peak_scores: SeriesGroupBy) -> pd.Series:
     """1 for each group's strongest detection. Lost readings have no score, and come last."""
     return peak_scores.rank(method="first", ascending=False, na_option="bottom")

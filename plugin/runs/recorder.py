@@ -14,6 +14,7 @@ import pandas as pd
 from gridsentry.base.arrays import Flags, Floats
 from gridsentry.base.limits import MAX_READINGS, check_limit
 from gridsentry.base.logs import StepLog
+from gridsentry.base.notes import warn
 from gridsentry.grid.model import GridModel
 from gridsentry.protocol import Episode, Monitor
 from gridsentry.results.result import Result
@@ -64,7 +65,7 @@ class Recorder:
         self._observing, self.plan, self._events, self._steps = observing, plan, events, steps
         self._baseline_steps = observing.baseline_steps or default_baseline_steps(len(steps))
         if observing.monitors and self._baseline_steps >= len(steps):
-            logger.warning("All %d steps are baseline, so nothing can be detected.", len(steps))
+            warn(logger, "All %d steps are baseline, so nothing can be detected.", len(steps))
         kept_steps = min(len(steps), observing.keep_steps or len(steps))
         check_limit("readings", kept_steps * len(plan.channels), MAX_READINGS, "Set keep_steps, or use fewer meters.")
         self._outside = observing.factors.by_step(steps, labels) if observing.factors else None
@@ -175,9 +176,9 @@ class Recorder:
         result.summary["complete"] = seen == len(self._steps)
         for event, row in truths if result.summary["complete"] else ():
             if row is None:
-                logger.warning("%s on %s never fired, and is left out of the truth.", event.kind, event.element)
+                warn(logger, "%s on %s never fired, and is left out of the truth.", event.kind, event.element)
             elif self._steps.get_loc(row["start"]) < self._baseline_steps and observing.monitors:
-                logger.warning("%s on %s starts in the baseline, and is learnt as normal.", event.kind, event.element)
+                warn(logger, "%s on %s starts in the baseline, and is learnt as normal.", event.kind, event.element)
         result.tables |= self._layout
         _drop_unmoved(result, self.plan.watched)
         if self.state_names:

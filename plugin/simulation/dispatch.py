@@ -8,6 +8,7 @@ import numpy as np
 
 from gridsentry.base.arguments import number_range, real_number, whole_number
 from gridsentry.base.arrays import Floats
+from gridsentry.base.notes import warn
 
 logger = logging.getLogger(__name__)
 
@@ -87,7 +88,7 @@ class Dispatcher:
             moves[self._random.choice(np.flatnonzero((room_up >= amount) & (moves == 0)))] = amount
         elif size and not self._has_warned:
             self._has_warned = True
-            logger.warning("The redispatch at step %d moved nothing: no running units had room.", self._next_swap)
+            warn(logger, "The redispatch at step %d moved nothing: no running units had room.", self._next_swap)
         return moves[:-1]
 
 

@@ -287,3 +287,24 @@ def test_any_truth_or_map_gives_a_result_or_a_message(tmp_path_factory, names, r
     path.write_text("\n".join(",".join(row[: len(header)]) for row in [header, *rows]))
     with contextlib.suppress(InputError):
         assert replay((PLAIN, DATA)[timed][:30], [Distance()], **{use[0]: path}).summary["steps"] == 30
+
+
+def test_an_engineer_reads_the_users_tags_and_all_that_was_left_out(command, tmp_path):
+    time = pd.date_range("2024-03-01", periods=120, freq="15min", name="time")
+    data = pd.DataFrame(np.random.default_rng(1).normal(20, 0.02, (120, 3)), time, ["N/U1", "N/U2", "Spare"])
+    data.iloc[10:14, 1], data.iloc[90:98, 0] = -9999, 0
+    data.to_csv(tmp_path / "export.csv")
+    (tmp_path / "map.csv").write_text(
+        "tag,channel,scale\nN/U1,bus.0.vm_pu,0.05\nN/U2,bus.1.vm_pu,0.05\nN/U3,bus.2.vm_pu,1\n"
+    )
+    options = "--map", "map.csv", "--baseline", 60, "--monitor", "scan", "--monitor", "fcm", "--out", "run"
+    printed = command("replay", tmp_path / "export.csv", *options).stdout
+    page, summary = (tmp_path / "run" / "report.html").read_text("utf-8"), Result.load("run").summary
+    for text in (printed, page):
+        assert "2024-03-01 22:30, for 2 h" in text and text.count("N/U1 went from ") == 1 and " to 0.00" in text
+        assert "Seen by scan and fcm" in text and "N/U2 read -499.95 for 1 h from 2024-03-01 02:30" in text
+        assert "A baseline of 60 steps supports" in text
+    assert summary["notes"][0].startswith("Read export.csv: 120 rows") and "supports" in summary["warnings"][0]
+    for said in ("Left out, not in the map", "In the map, but not in the recording"):
+        assert said in page and said in " ".join(summary["notes"])
+    assert str(tmp_path) not in page

@@ -11,6 +11,8 @@ from gridsentry.plots import style
 from gridsentry.plots.confusion import confusion_table
 from gridsentry.plots.grid_layout import bus_positions
 from gridsentry.plots.heat_map import usual_values
+from gridsentry.simulation.layout import layout_tables
+from gridsentry.simulation.tables import describe_grid
 
 GENERAL = ["plot_timeline", "plot_score", "plot_heat_map", "plot_grid", "plot_close_up", "plot_confusion"]
 
@@ -189,3 +191,20 @@ def test_mistakes_name_their_remedy(mixed, ax):
         plots.plot_close_up(mixed, 9, ax=ax)
     with pytest.raises(plots.NothingToPlot, match="no grid"):
         plots.plot_grid(result_of(readings()), ax=ax)
+
+
+def test_switches_are_drawn_as_the_model_the_statuses_and_the_audit_have_them(ax):
+    bus = pd.DataFrame({"name": "", "vn_kv": 20.0, "geo": [{"coordinates": [10 * x, x % 2]} for x in range(7)]})
+    line = pd.DataFrame({"from_bus": range(5), "to_bus": range(1, 6), "in_service": [True] * 4 + [False]})
+    switch = {"bus": [0, 2, 2, 3, 5], "element": [0, 1, 2, 3, 6], "et": list("llllb"), "closed": [0, 0, 1, 1, 0]}
+    result = result_of(np.ones((60, 2)), {}, channels=["bus.0.vm_pu", "switch.0.closed"])
+    result.tables |= layout_tables(
+        describe_grid(f_hz=50, sn_mva=1, bus=bus, line=line, switch=pd.DataFrame(switch)), {}
+    )
+    audit = {"problem": "status", "element": ["switch.2.closed|switch.3.closed"], "estimate": 0.0, "evidence": 9}
+    result.tables["wls.audit"] = pd.DataFrame(audit)
+    plots.plot_grid(result, ax=ax)
+    # Each open switch near its own bus, and the idle line and the coupler halfway.
+    assert sorted(lines(ax)["open"][:, 0]) == [18, 22, 45, 55]
+    starts = {one.get_linestyle(): list(one.get_xdata()[::3]) for one in ax.lines[:2]}
+    assert starts == {"-": [0, 30], "--": [10, 20, 40, 50]}

@@ -69,8 +69,11 @@ def odd_page():
     return page_of(result)
 
 
-def test_the_verdict_comes_first_and_the_setup_last(mixed_page):
+def test_what_happened_comes_first_and_the_setup_last(mixed_page):
     expected = [
+        "3 incidents in the 1 day 16 h watched",
+        "2024-03-02 21:00, for 15 min. change Probably a change of load",
+        "No known event is near it.",
         "2 of 3 events found and 1 located, with 1 false alarm, and 3.08% of the quiet time in alarm.",
         "0: load_step on bus.0 60–64 2024-03-01 15:00 found after 2 steps (30 min)",
         "right diagnosis, right element",
@@ -81,7 +84,7 @@ def test_the_verdict_comes_first_and_the_setup_last(mixed_page):
         "True events against alarms",
         "All channels",
         "True and blamed elements",
-        "z, step 180 False alarm.",
+        "z, 2024-03-02 21:00 False alarm.",
         "Diagnoses against the truth",
         f"numpy {np.__version__}",
     ]
@@ -138,7 +141,7 @@ def test_places_go_by_the_users_bus_names():
 def test_without_truth_nothing_is_called_false():
     page = page_of(result_of(readings(spikes=[90])))
     verdict = words(page[: page.index('id="setup"')])
-    assert "1 detection in the 160 steps after the baseline." in verdict and "no truth" in verdict
+    assert "1 incident in the 160 steps after the baseline: 1 change." in verdict and "no truth" in verdict
     assert "false alarm" not in verdict.lower()
     assert not any("false" in text for picture in pictures(page) for text in picture.itertext())
 

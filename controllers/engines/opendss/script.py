@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from gridsentry.base.errors import InputError, unknown
 from gridsentry.base.limits import MAX_SCRIPT_BYTES, MAX_SCRIPT_DEPTH, MAX_SCRIPT_FILES, check_limit
+from gridsentry.base.notes import warn
 from gridsentry.controllers.engines.opendss import library, paths
 from gridsentry.controllers.engines.opendss.syntax import (
     Parameter,
@@ -229,7 +230,7 @@ class _Reader:
         if given and paths.find(given[0].value.text, self._folder):
             self._tell(command, [Parameter("", quoted(self._data(given[0].value.text)))])
         else:
-            logger.warning("%s: the file of coordinates is missing, so the buses have none.", self._origin)
+            warn(logger, "%s: the file of coordinates is missing, so the buses have none.", self._origin)
 
     def _set(self, given: list[Parameter]) -> None:
         for name, value in named(given, library.options(), "option"):

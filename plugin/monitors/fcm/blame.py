@@ -8,6 +8,7 @@ import numpy as np
 
 from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError
+from gridsentry.base.notes import note
 from gridsentry.channels import measure_of
 from gridsentry.normal.filter import AGES
 from gridsentry.protocol import Context, Episode, Finding
@@ -46,7 +47,7 @@ class Blame:
             try:
                 self._diagnoser = Diagnoser(context, baseline)
             except InputError as error:
-                logger.info("`fcm` will blame channels, since it cannot diagnose with these meters: %s", error)
+                note(logger, "`fcm` will blame channels, since it cannot diagnose with these meters: %s", error)
 
     def see(self, reading: Floats) -> None:
         self._latest.append(reading)

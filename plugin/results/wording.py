@@ -5,15 +5,21 @@ import pandas as pd
 from gridsentry.base.wording import counted, figure_text
 from gridsentry.results.result import Result
 
-_DURATIONS = (("days", 86_400, 2), ("h", 3600, 2), ("min", 60, 1), ("s", 1, 1))
+MINUTE, HOUR, DAY = 60, 3600, 86_400
 
 
 def duration_text(seconds: float) -> str:
-    """Such as "15 min" or "3.47 days"."""
-    for unit, length, least in _DURATIONS:
-        if seconds >= least * length:
-            return f"{figure_text(seconds / length)} {unit}"
-    return f"{figure_text(1000 * seconds)} ms"
+    """Such as "8.33 ms", "15 min" and "3 days 11 h"."""
+    if round(seconds) < MINUTE:
+        return f"{figure_text(seconds)} s" if seconds >= 1 else f"{figure_text(1000 * seconds)} ms"
+    if round(seconds) < HOUR:
+        minutes, rest = divmod(round(seconds), 60)
+        return f"{minutes} min" + f" {rest} s" * bool(rest)
+    if round(seconds / MINUTE) * MINUTE < DAY:
+        hours, rest = divmod(round(seconds / MINUTE), 60)
+        return f"{hours} h" + f" {rest} min" * bool(rest)
+    days, rest = divmod(round(seconds / HOUR), 24)
+    return counted(days, "day") + f" {rest} h" * bool(rest)
 
 
 def steps_text(result: Result, steps: float) -> str:
