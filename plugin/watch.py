@@ -145,7 +145,7 @@ class Watch:
         opened: Sequence[Episode] = ()
         if sample.observed and not math.isnan(score):
             if opened := alarm.judge(step, score, threshold):
-                bad_data.reported.append(row)
+                bad_data.reported.append((row, opened[0]))
             feed.tell_jumps()
             if self._learn:
                 self._learn(values, alarm.quiet)

@@ -13,8 +13,8 @@ class BadData:
     def __init__(self, name: str, meters: Sequence[str], episodes: list[Episode], hold_steps: int) -> None:
         self._name, self._meters, self._episodes, self._hold_steps = name, meters, episodes, hold_steps
         self.open: dict[Episode, Loss] = {}
-        # The rows at which the monitor's own latest episodes opened.
-        self.reported: deque[int] = deque(maxlen=16)
+        # The monitor's own latest episodes, each after the row at which it opened.
+        self.reported: deque[tuple[int, Episode]] = deque(maxlen=16)
 
     def follow(self, row: int, step: int, losses: Sequence[Loss]) -> list[Episode]:
         """Take a step's new losses, and return the episodes that they open."""
@@ -25,7 +25,7 @@ class BadData:
                 del self.open[episode]
         opened = []
         for loss in losses:
-            if all(abs(start - (row + 1 - loss.steps)) > SAME_EVENT_STEPS for start in self.reported):
+            if not self._is_explained(loss, row + 1 - loss.steps):
                 names = tuple(self._meters[column] for column in loss.columns)
                 element = None if len(names) == len(self._meters) > 1 else TOGETHER_SEPARATOR.join(names)
                 finding = Finding(element, "bad_data", channels=names, size=len(names), unit="channels")
@@ -33,3 +33,10 @@ class BadData:
                 self.open[opened[-1]] = loss
         self._episodes += opened
         return opened
+
+    def _is_explained(self, loss: Loss, first_row: int) -> bool:
+        """By a fault that came with it and is still on. A whole feed that has stopped can show no later one."""
+        latest = first_row + SAME_EVENT_STEPS if len(loss.columns) < len(self._meters) else first_row - 1
+        return any(
+            first_row - SAME_EVENT_STEPS <= row <= latest and one.alarm_off is None for row, one in self.reported
+        )

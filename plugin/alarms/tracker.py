@@ -94,6 +94,10 @@ class Tracker(Alarm):
         """Only on step evidence, where a score has that in it: slow evidence would take the threshold along."""
         self.rule.add(self._forecaster.steps.strongest()[0] if self._forecaster.is_scored else score)
 
+    def _step_at(self, age: int) -> int:
+        """The filter's steps reach back into the baseline, where nothing can have ended."""
+        return self._steps[max(len(self._steps) - 1 - age, 0)]
+
     def _step_changes(self) -> list[StepChange]:
         return [change for change in self._changes if isinstance(change, StepChange)]
 
@@ -182,7 +186,7 @@ class Tracker(Alarm):
             change.strong |= large
         if isinstance(change, StepChange):
             sharp = large and not age and abs(change.amount_in(share)) > UNDONE_SHARE
-            change.note_return(self._level_of(change), self._steps[-1 - age], age, sharp)
+            change.note_return(self._level_of(change), self._step_at(age), age, sharp)
 
     def _wakes_dormant(self, move: Move, age: int, level: float) -> bool:
         """Whether the move undoes a change that had become normal."""
@@ -197,7 +201,7 @@ class Tracker(Alarm):
                     for other in self._step_changes():
                         other.rebase(-change.offset)
                     if change.episode.outcome == NEW_NORMAL or change.strong:
-                        change.episode.stop, change.episode.outcome = self._steps[-1 - age], CLEARED
+                        change.episode.stop, change.episode.outcome = self._step_at(age), CLEARED
                 if change.strong:
                     forecaster.history.mark_jump(age)
                 self._below = 0

@@ -11,6 +11,8 @@ from gridsentry.conditioning.gaps import fill_gaps
 
 _ANGLE_NAME = re.compile(r"va_degree|(?<![a-z])(ang|angle|deg|degrees?)(?![a-z]|[ _][cf]\b)", re.IGNORECASE)
 _RADIAN_NAME = re.compile(r"[\[(_ ]rad(ians?)?[\])]?$", re.IGNORECASE)
+# The tags of a PMU begin with its station's name, which may hold any word.
+_NO_ANGLE_NAME = re.compile(r"\.(magnitude|frequency_hz|rocof_hz_per_s|mean|bit)$")
 FULL_TURN = 360.0
 _TURNS = np.array([[2 * np.pi], [FULL_TURN]])
 # An unnamed angle is told from other meters by moving smoothly: its steps vary by less than this share of a
@@ -37,21 +39,21 @@ class AngleUnwrapper:
 
     def __init__(self, channels: Sequence[str]) -> None:
         self._named = np.array([_named_turn(name) for name in channels])
-        self._free = np.array([parse_channel(name) is None for name in channels], bool)
+        self._free = np.array([not (parse_channel(name) or _NO_ANGLE_NAME.search(name)) for name in channels], bool)
 
     def fit(self, baseline: Floats, skipped: Integers | None = None) -> Floats:
         allowed = np.zeros((len(_TURNS), len(self._free)))
         allowed[:, self._free] = [_allowed_miss(baseline[:, self._free], turn) for turn in _TURNS.ravel()]
         beyond = (np.abs(baseline) > self._named * (1 + _SLACK)).mean(axis=0)
         named = np.where(self._free & (beyond > _STRAY_SHARE), 0, self._named)
-        self._columns = np.flatnonzero(allowed.any(axis=0) | (named > 0))
-        self._allowed, self._turn = allowed[:, self._columns], named[self._columns]
-        self._last = np.full(len(self._columns), np.nan)
-        self._added = np.zeros(len(self._columns))
-        self._steps_since = np.ones(len(self._columns))
-        self._speed = _first_speed(baseline[:, self._columns], self._allowed)
+        self.columns = np.flatnonzero(allowed.any(axis=0) | (named > 0))
+        self._allowed, self._turn = allowed[:, self.columns], named[self.columns]
+        self._last = np.full(len(self.columns), np.nan)
+        self._added = np.zeros(len(self.columns))
+        self._steps_since = np.ones(len(self.columns))
+        self._speed = _first_speed(baseline[:, self.columns], self._allowed)
         self._limit = self._allowed.max(axis=0)
-        if not len(self._columns):
+        if not len(self.columns):
             return baseline
         return np.array(list(map(self.next, baseline, np.zeros(len(baseline), int) if skipped is None else skipped)))
 
@@ -59,14 +61,14 @@ class AngleUnwrapper:
     def turns(self) -> Floats:
         """Each channel's full turn; 0 where it is not known to be an angle."""
         turns = np.zeros(len(self._free))
-        turns[self._columns] = self._turn
+        turns[self.columns] = self._turn
         return turns
 
     def next(self, values: Floats, skipped: int = 0) -> Floats:
-        if not len(self._columns):
+        if not len(self.columns):
             return values
         self._steps_since += skipped
-        angles = values[self._columns]
+        angles = values[self.columns]
         # No wrapped angle is this large; a logger's -9999 must not count as turns.
         read = np.abs(angles) <= FULL_TURN * (1 + _SLACK)
         jump = np.where(read, angles - self._last, np.nan)
@@ -79,7 +81,7 @@ class AngleUnwrapper:
         np.copyto(self._last, angles, where=read)
         self._steps_since = np.where(read, 1, self._steps_since + np.isnan(angles))
         values = values.copy()
-        values[self._columns] += self._added
+        values[self.columns] += self._added
         return values
 
     def _turns_to_add(self, angles: Floats, jump: Floats) -> Floats:
@@ -90,6 +92,8 @@ class AngleUnwrapper:
         wraps = (turns != 0) & on_course & (self._allowed > 0) & _in_range(np.array([angles, self._last]), _TURNS)
         # A voltage of 6.28 kV that falls to nothing has not wrapped.
         wraps &= (angles != 0) & (self._last != 0)
+        # A course that is carried far across a gap says nothing of a channel that may be no angle at all.
+        wraps &= (self._turn > 0) | (np.abs(course) < _TURNS / 4)
         self._turn = np.where(wraps.any(axis=0), _TURNS[wraps.argmax(axis=0), 0], self._turn)
         return np.nan_to_num(np.where(self._turn == _TURNS, turns * _TURNS, 0).sum(axis=0))
 
@@ -135,6 +139,8 @@ class Rotation:
 
 
 def _named_turn(name: str) -> float:
+    if _NO_ANGLE_NAME.search(name):
+        return 0.0
     return 2 * np.pi if _RADIAN_NAME.search(name) else FULL_TURN if _ANGLE_NAME.search(name) else 0.0
 
 

@@ -13,6 +13,7 @@ from gridsentry.channels import measure_of
 from gridsentry.conditioning.angles import AngleUnwrapper, Rotation
 from gridsentry.conditioning.clock import Clock
 from gridsentry.conditioning.constants import Constants
+from gridsentry.conditioning.counters import Counters
 from gridsentry.conditioning.gaps import GapFiller, spans
 from gridsentry.conditioning.losses import SAME_EVENT_STEPS, Loss, Losses
 from gridsentry.conditioning.outages import find_outages
@@ -67,6 +68,7 @@ class Conditioner:
         rows = self._angles.fit(np.where(self._losses.stale, np.nan, baseline[:, meters]), self.skipped)
         self._rotation = Rotation(names, self._angles.turns)
         rows = self._rotation.fit(rows, self.skipped)
+        self._counters = Counters(rows, names, self.skipped)
         outages = find_outages(rows, profile_of(rows, names), operated)
         self.meters = np.where(outages, np.nan, rows)
         self.left_out = _stretches(outages | self._losses.stale, baseline[:, meters], steps, names)
@@ -77,9 +79,13 @@ class Conditioner:
         raw = readings if self._meters is None else readings[self._meters]
         held = readings[:0] if self._meters is None else self._holder.next(readings[self._held])
         skipped, complete = self._clock.next(step, time), not math.isnan(raw.dot(raw))
-        fresh = self._losses.next(raw, complete) if solved else raw
-        complete &= fresh is raw
-        meters = self._rotation.next(self._angles.next(fresh, skipped), skipped)
+        meters = self._losses.next(raw, complete) if solved else raw
+        complete &= meters is raw
+        if len(self._angles.columns):
+            meters = self._rotation.next(self._angles.next(meters, skipped), skipped)
+        if len(self._counters.columns):
+            meters = self._counters.next(meters, skipped)
+            complete &= not math.isnan(meters.dot(meters))
         if len(self._constants.columns):
             meters = self._constants.next(meters)
         observed = complete or not np.isnan(meters).all()

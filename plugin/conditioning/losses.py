@@ -50,6 +50,8 @@ class Runs:
             self._longest[-len(lengths) :, column] = lengths[-2:]
             counts[column], totals[column] = len(lengths) - 1, lengths[:-1].sum()
         going_on = (totals - counts + PRIOR_CHANCE * PRIOR_RUNS) / (totals + PRIOR_RUNS)
+        # The share of its steps that each column spends in the state by chance.
+        self.shares = totals / np.maximum(totals + outside.sum(axis=0), 1)
         self._chance, self._starts = chance / columns, np.zeros(columns)
         self._by_chance = self._length_for((counts + PRIOR_CHANCE) / steps, going_on)
         # A column that was hardly ever seen outside the state may stay in it.
@@ -69,17 +71,12 @@ class Runs:
             long[long] = self.lengths[long] >= self._length_for(starts, np.minimum(2 * starts, 0.9))
         return long
 
-    def allow_for_rest(self, shares: Floats) -> None:
-        """Under a deadband, any signal may come to rest, and its meter then repeats as often as the calmest ones do.
-
-        `shares` says how often each channel repeated. One that never has is likely to have a deadband if most have.
-        """
-        is_banded = shares > REPEATING_SHARE
-        self.is_banded = is_banded.mean() > 0.5
-        if is_banded.any():
-            calm = min(float(np.quantile(shares[is_banded], CALMEST)), LONGEST_REST)
+    def allow_for_rest(self, banded: Flags, all_banded: bool) -> None:
+        """Under a deadband, any signal may come to rest, and its meter then repeats as often as the calmest ones do."""
+        if banded.any():
+            calm = min(float(np.quantile(self.shares[:-1][banded], CALMEST)), LONGEST_REST)
             self._by_rest = np.log(self._chance) / np.log(calm)
-            self.floors[:-1] = np.maximum(self._has_run[:-1] * self._by_rest, FIRST_REST_STEPS * self.is_banded)
+            self.floors[:-1] = np.maximum(self._has_run[:-1] * self._by_rest, FIRST_REST_STEPS * all_banded)
 
     def update(self, inside: Flags, paused: Flags | bool = False) -> None:
         """A run neither grows nor ends where it is `paused`."""
@@ -114,12 +111,15 @@ class Losses:
         frozen, moved = repeated & (baseline != 0) & (baseline != self._rest), ~repeated & ~empty
         self._empty = Runs(_with_feed(empty, empty), _with_feed(~empty, True), chance)
         self._frozen = Runs(_with_feed(frozen, ~moved), _with_feed(moved, True), chance)
-        self._frozen.allow_for_rest(frozen.sum(axis=0) / np.maximum((frozen | moved).sum(axis=0), 1))
+        banded = self._frozen.shares[:-1] > REPEATING_SHARE
+        # A meter that has never repeated is likely to have a deadband if most have.
+        all_banded = bool(banded.mean() > 0.5)
+        self._frozen.allow_for_rest(banded, all_banded)
         # Under a deadband, the meter of a dead line holds some value within a band of zero.
         digits = np.nan_to_num(
             column_quantiles(np.where(moved, np.abs(np.diff(baseline, axis=0, prepend=np.nan)), np.nan), 0.5)
         )
-        self._band = 2 * digits * self._frozen.is_banded
+        self._band = 2 * digits * all_banded
         # Flags for the baseline's readings that were frozen.
         self.stale = np.zeros(baseline.shape, bool)
         limits = np.maximum(self._frozen.limits, self._frozen.floors)

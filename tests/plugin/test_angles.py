@@ -60,3 +60,17 @@ def test_an_angle_that_is_already_unwrapped_stays():
 def test_a_name_alone_makes_no_angle(name, level):
     readings = np.random.default_rng(1).normal(level, 20, 140) + 200 * (np.arange(140) > 120)
     assert (unwrapped(name, readings) == readings).all()
+
+
+@pytest.mark.parametrize("name", ["ANG MO KIO.frequency_hz", "RED ANGLE.V1.magnitude"])
+def test_the_name_of_a_station_makes_no_angle(name):
+    readings = np.append(np.linspace(300, 359, 140), 1.0)
+    assert (unwrapped(name, readings) == readings).all()
+
+
+@pytest.mark.parametrize("skipped", range(20, 300, 40))
+def test_a_load_gains_no_turn_across_a_gap(skipped):
+    load = 100 + 30 * np.sin(2 * np.pi * np.arange(BASELINE + 1) / 24)[:, None]
+    unwrapper = AngleUnwrapper(["load"])
+    unwrapper.fit(load[:-1])
+    assert unwrapper.next(load[-1], skipped) == load[-1]

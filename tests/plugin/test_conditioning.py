@@ -95,3 +95,34 @@ def test_a_bus_that_a_reported_event_cuts_off_is_no_bad_data(monitor):
     rows = voltages()
     rows[EVENT : EVENT + 20, 3] = np.nan
     assert reported(watch([monitor()], rows, **SETTINGS).result()) == [(EVENT, False)]
+
+
+@both_monitors
+def test_a_counter_reads_as_its_rise(monitor):
+    rises = voltages()
+    rows = np.column_stack([1e6 + rises[:, :2].cumsum(axis=0), rises[:, 2:]])
+    rows[380, 0] = rows[400:402, 1] = np.nan
+    (event,) = watch([monitor()], rows, **SETTINGS).result().detections.itertuples()
+    assert (event.start, event.stop) == (EVENT, EVENT + 20) and event.size == pytest.approx(-30, rel=0.1)
+
+
+def test_a_meter_that_froze_once_in_the_baseline_has_no_deadband():
+    rows = np.random.default_rng(0).uniform(0, 1, (500, 1))
+    rows[100:140], rows[400:440] = rows[100], 0.01
+    assert reported(watch([ZScore()], rows, **SETTINGS).result()) == [(403, True)]
+
+
+class Jumpy(ZScore):
+    """It raises an alarm at its first repeated or missing step."""
+
+    last = None
+
+    def score(self, values):
+        repeated, self.last = np.array_equal(values, self.last), values
+        return 100 if repeated else super().score(values)
+
+
+def test_an_alarm_that_a_frozen_feed_raises_does_not_excuse_it():
+    rows = voltages().round()
+    rows[340:380] = rows[339]
+    assert "bad_data" in watch([Jumpy()], rows, **SETTINGS).result().detections["diagnosis"].tolist()

@@ -24,6 +24,8 @@ class State(NamedTuple):
     offset: Floats
     offset_doubt: Floats
     silent: Floats
+    # What known jumps have added to the first score since the fit. The offset has taken up the bend that far.
+    shift: float = 0.0
 
 
 @dataclass(slots=True)
@@ -70,7 +72,7 @@ def identify(
     missing = np.isnan(reading) | model.unknown
     errors, doubt = np.empty((2, 2, len(reading)))
     errors[0] = reading - forecast
-    doubt[:] = state.offset_doubt + region.doubt_beyond(expected[0])
+    doubt[:] = state.offset_doubt + region.doubt_beyond(expected[0], state.shift)
     doubt[0] += state.silent**2 * model.move_variance
     if missing.any():
         errors[0, missing] = components.fill(errors[0], missing)
@@ -105,4 +107,5 @@ def advance(model: Model, state: State, verdict: Verdict) -> State:
         state.offset + gain * verdict.errors[1],
         state.offset_doubt * (1 - gain) ** 2 + added * variance,
         (state.silent + 1) * verdict.missing,
+        state.shift + verdict.scores[0] - state.scores[0] if verdict.jumped else state.shift,
     )

@@ -64,9 +64,9 @@ class Region:
         ratios /= variances + doubt
         return shares, mean, variances, math.sqrt(ratios.item(ratios.argmax()))
 
-    def doubt_beyond(self, score: float) -> Floats | float:
+    def doubt_beyond(self, score: float, shift: float) -> Floats | float:
         """Added variance at a load never seen, where the power flow's curvature outgrows the clusters' means."""
-        beyond = ((score - self.middle) / self.reach) ** 2 - 1
+        beyond = (min(abs(score - self.middle), abs(score - shift - self.middle)) / self.reach) ** 2 - 1
         return (beyond * self.bend) ** 2 if beyond > 0 else 0.0
 
     def is_switch(self, expected: Floats, scores: Floats, remainder: Floats, missing: Flags, limit: float) -> bool:

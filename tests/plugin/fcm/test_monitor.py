@@ -268,3 +268,11 @@ def test_it_works_alone_pickles_and_starts_afresh():
 def test_wrong_parameters_are_refused_by_name(wrong):
     with pytest.raises(InputError, match=next(iter(wrong))):
         FcmMonitor(**wrong)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_huge_change_among_few_channels_hides_no_other(seed):
+    rows = np.random.default_rng(seed).normal(size=(260, 4)) + 5 * np.sin(np.arange(260) / 15)[:, None]
+    rows[220:, 3] += 3000
+    rows[221:, 2] += 100
+    assert {220, 221} <= set(watch([FcmMonitor()], rows, baseline_steps=200).result().detections["start"])

@@ -251,3 +251,10 @@ def test_a_small_alarm_does_not_swallow_a_large_event_elsewhere(steps_later):
 
 def test_channels_that_wander_by_themselves_keep_the_budget_as_the_run_grows():
     assert sum(false_alarms(wandering(seed, 701, 118, 0.8), 200) for seed in range(3)) <= 3
+
+
+def test_a_move_that_began_in_the_baseline_can_end_a_change():
+    steps = np.arange(5400)[:, None]
+    counts = np.random.default_rng(5).poisson(30 + 15 * np.sin(2 * np.pi * steps / 48) * np.ones(3))
+    result = watch([ScanMonitor()], counts[:450].astype(float), baseline_steps=400).result()
+    assert result.summary["monitors"]["scan"]["error"] is None
