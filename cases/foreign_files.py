@@ -30,9 +30,9 @@ class Format(NamedTuple):
 
 _COMTRADE = Format(
     "a COMTRADE record",
-    rb"--- file type: CFG|[^\n]*\n *\d+ *, *\d+ *A *, *\d+ *D\s",
+    rb"(?i)--- file type: CFG|[^\n]*\n *\d+ *, *\d+ *A *, *\d+ *D\s",
     ".cff",
-    f"Load it with the comtrade package, reduce its waveforms to a magnitude and an angle per cycle, {_SAVE_TABLE}",
+    "It is read as a recording, from its file named .cfg or .cff. Name that file alone.",
 )
 # Where several match, the first counts.
 FORMATS = (
@@ -179,6 +179,11 @@ def refuse_foreign(path: Path, *, as_grid: bool = False) -> None:
     found = None if path.suffix.lower() in _WORKBOOKS else _format_of(path)
     if found and not (as_grid and path.suffix.lower() == found.grid_suffix):
         raise InputError(f"Cannot read {path}: it is {found.name}. {found.remedy}")
+
+
+def is_comtrade(path: Path) -> bool:
+    """Whether it is the file that opens a record."""
+    return path.suffix.lower() in (".cfg", ".cff") and _format_of(path) is _COMTRADE
 
 
 def _format_of(path: Path) -> Format | None:

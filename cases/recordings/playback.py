@@ -22,6 +22,7 @@ from gridsentry.cases.recordings.site import site_of
 from gridsentry.cases.recordings.tag_map import tag_tables
 from gridsentry.cases.scenario.monitors import build_monitors, resolved_tables
 from gridsentry.cases.scenario.sections import at_key
+from gridsentry.cases.tables.comtrade import rows_before_fault
 from gridsentry.cases.tables.read import Source
 from gridsentry.monitors.kinds import factors_of
 from gridsentry.noise import resolve_noise
@@ -75,7 +76,11 @@ class Playback:
         self.steps, self.steps_done = len(recording.values), 0
         self._values, self._time = recording.values.to_numpy(), recording.time
         self._tags = tag_tables(recording)
-        baseline = settings.baseline_steps or default_baseline_steps(self.steps)
+        baseline = (
+            settings.baseline_steps
+            or rows_before_fault(sources, options, self._time)
+            or default_baseline_steps(self.steps)
+        )
         if baseline >= self.steps:
             raise InputError(
                 f"The baseline ({baseline:,} steps) leaves none of the recording's {self.steps:,} rows to watch. "

@@ -13,8 +13,9 @@ import pyarrow as pa
 
 from gridsentry.base.errors import InputError
 from gridsentry.cases.files import check_file
-from gridsentry.cases.foreign_files import refuse_foreign
+from gridsentry.cases.foreign_files import is_comtrade, refuse_foreign
 from gridsentry.cases.tables.cells import Cells, drop_rows_without_data
+from gridsentry.cases.tables.comtrade import read_comtrade
 from gridsentry.cases.tables.delimited import read_delimited
 from gridsentry.cases.tables.joining import join_tables
 from gridsentry.cases.tables.long import long_readings, steps_of_long_table, tag_columns
@@ -82,15 +83,17 @@ def _read_part(cells: Cells, options: TableOptions, ignore: Collection[str], kee
 def read_cells(source: Source, options: TableOptions, known_names: Collection[str] = ()) -> Cells:
     """A table's cells as they stand, for tables of records. A row with one of `known_names` is the header."""
     cells = read_frame(source) if isinstance(source, pd.DataFrame) else _read_file(Path(source), options, known_names)
-    if not isinstance(source, pd.DataFrame) and Path(source).suffix.lower() not in _PARQUET:
+    if not (isinstance(source, pd.DataFrame) or Path(source).suffix.lower() in _PARQUET or is_comtrade(Path(source))):
         drop_rows_without_data(cells)
     return cells
 
 
 def _read_file(path: Path, options: TableOptions, known_names: Collection[str]) -> Cells:
     check_file(path, "file")
-    refuse_foreign(path)
     try:
+        if is_comtrade(path):
+            return read_comtrade(path, options)
+        refuse_foreign(path)
         if path.suffix.lower() in _PARQUET:
             return read_parquet(path)
         if path.suffix.lower() in _WORKBOOKS:

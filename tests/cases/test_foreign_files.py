@@ -45,7 +45,7 @@ def write_sqlite(path):
 FILES = [
     ("a.pcap", struct.pack("<IHH", 0xA1B2C3D4, 2, 4), "network capture.*tshark"),
     ("a.cap", struct.pack("<III", 0x0A0D0D0A, 28, 0x1A2B3C4D), "network capture"),
-    ("a.cfg", COMTRADE, "COMTRADE.*comtrade package"),
+    ("a.txt", COMTRADE, "COMTRADE.*named .cfg"),
     ("a.mat", b"MATLAB 7.3 MAT-file, Platform: GLNXA64".ljust(512) + b"\x89HDF\r\n", "version 7.3.*savecase"),
     ("a.bin", b"\x89HDF\r\n\x1a\n", "HDF5"),
     ("a.cdf", lambda path: netcdf_file(path, "w").close(), "NetCDF"),
