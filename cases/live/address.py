@@ -45,7 +45,7 @@ def parse_address(url: str, ports: Mapping[str, int], options: Collection[str], 
     login, _, _ = rest.rpartition("@")
     rest, _, query = rest.partition("?")
     given = {key: unquote(value) for key, _, value in (part.partition("=") for part in query.split("&") if part)}
-    if ":" in login or any(word in key.lower() for key in given for word in ("pass", "pw", "secret", "token")):
+    if ":" in unquote(login) or any(word in key.lower() for key in given for word in ("pass", "pw", "secret", "token")):
         raise InputError(
             "The address seems to hold a password, which other users of this computer could read. Give MQTT's in "
             f"the environment variable {PASSWORD_VARIABLE}, and write an @ in a topic as %40."

@@ -46,6 +46,11 @@ def says_bad(text: Column) -> Flags:
     return mask(pc.match_substring_regex(text, _BAD_WORDS))
 
 
+def is_bad(quality: object) -> bool:
+    """For the quality of one reading. Alone, a low number may be any system's code for good, so only words count."""
+    return quality is False or (isinstance(quality, str) and re.match(_BAD_WORDS, quality) is not None)
+
+
 def _opc_codes(column: Column) -> np.ndarray | None:
     seen = {str(code).removesuffix(".0") for code in column.unique().drop_null().to_pylist()}
     if str(_OPC_GOOD) in seen and all(code.isascii() and code.isdigit() and float(code) < 256 for code in seen):
