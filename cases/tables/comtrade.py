@@ -18,6 +18,7 @@ from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError
 from gridsentry.base.extras import import_extra
 from gridsentry.base.limits import MAX_CHANNELS, MAX_TABLE_ROWS, check_limit
+from gridsentry.base.notes import warn
 from gridsentry.base.wording import printable
 from gridsentry.cases.files import check_file
 from gridsentry.cases.foreign_files import is_comtrade
@@ -64,7 +65,7 @@ def rows_before_fault(sources: Sequence[object], options: TableOptions, time: pd
     headers = [_open(path, options)[0] for path in paths]
     rows = min(int((time <= _stamps(one, np.array([_quiet_seconds(one) + 1e-6]))[0]).sum()) for one in headers)
     if rows < MIN_BASELINE_STEPS and any(_quiet_seconds(one) > 0 for one in headers):
-        logger.warning("Too little is recorded before the trigger to learn from, so the baseline may hold the fault.")
+        warn(logger, "Too little is recorded before the trigger to learn from, so the baseline may hold the fault.")
     return min(rows, BASELINE_STEPS) if MIN_BASELINE_STEPS <= rows < len(time) else None
 
 
