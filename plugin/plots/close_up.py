@@ -29,7 +29,7 @@ def plot_close_up(result: Result, detection: int = 0, channel: str | None = None
         evidence = Evidence(result)
         blamed = evidence.blamed(found["channels"], found["element"])
         role = "blamed: " if blamed else "moved most: "
-        channel = _telling_channel(evidence, found["start"], blamed)
+        channel = _telling_channel(evidence, found, blamed)
     elif channel not in result.measurements:
         raise unknown("channel", channel, list(result.measurements))
     ax = style.axes(ax)
@@ -55,7 +55,9 @@ def steps_around(result: Result, detection: pd.Series) -> pd.Index:
     return steps[max(0, onset - MARGIN_ROWS) : min(ended, raised + MAX_ALARM_ROWS) + MARGIN_ROWS]
 
 
-def _telling_channel(evidence: Evidence, step: int, blamed: list[str]) -> str:
-    """The first blamed channel, unless another shows the change and it does not; without any, the one moved most."""
-    jumps = evidence.jumps(step, blamed or evidence.meters)
+def _telling_channel(evidence: Evidence, found: pd.Series, blamed: list[str]) -> str:
+    """The first blamed channel, unless another shows the change and it does not; without any, the one near its place
+    that moved most.
+    """
+    jumps = evidence.jumps(found["start"], blamed or evidence.meters_near(found["element"]) or evidence.meters)
     return str(jumps.idxmax()) if not blamed or jumps.iloc[0] < CLEAR_JUMP < jumps.max() else blamed[0]

@@ -127,7 +127,10 @@ def _name_rows(ax: Axes, room: Room, names: list[str], groups: pd.Series) -> Non
     if len(names) > most and large.sum() > 1:
         ends = groups.cumsum() - 0.5
         rows, labels = (ends - groups / 2)[large].to_numpy(), list(groups.index[large])
-        ax.hlines(ends[:-1], 0, 1, transform=ax.get_yaxis_transform(), color=style.GREY, linewidth=0.4)
+        edges = ends[large | large.shift(-1, fill_value=False)]
+        ax.hlines(
+            edges[edges < len(names) - 1], 0, 1, transform=ax.get_yaxis_transform(), color=style.GREY, linewidth=0.4
+        )
     else:
         rows = (
             np.arange(len(names)) if len(names) <= most else np.linspace(0, len(names) - 1, min(most, 10)).astype(int)

@@ -45,7 +45,7 @@ def plot_timeline(result: Result, ax: Axes | None = None) -> Axes:
         ax.broken_barh(style.bars(spans, steps), (row - BAR_HEIGHT / 2, BAR_HEIGHT), color=colour, label=label)
     _mark_verdicts(ax, result, {name: row for row, name in enumerate(monitors, first_monitor)})
     ax.vlines(style.onsets(result, steps), -BAR_HEIGHT / 2, BAR_HEIGHT / 2, color=style.BLUE, linewidth=1)
-    _number_events(ax, result.truth, steps)
+    number_starts(ax, result.truth.set_index("event")["start"], steps)
     ax.set_yticks(range(len(rows)), [style.plain(row[0], style.name_width(ax)) for row in rows])
     ax.set_ylim(len(rows) - 0.4, -0.8 - 0.2 * Room.of(ax).is_panel)
     ax.grid(axis="y", linewidth=0.4)
@@ -60,15 +60,16 @@ def _marks_in_line(ax: Axes) -> float:
     return room.width / (MARK_WIDTH * room.font_size)
 
 
-def _number_events(ax: Axes, truth: pd.DataFrame, steps: pd.Index) -> None:
-    shown = truth[truth["start"].between(steps[0], steps[-1])].sort_values(["start", "event"])
+def number_starts(ax: Axes, starts: pd.Series, steps: pd.Index) -> None:
+    """Write the index of each start above the first row."""
+    shown = starts[starts.between(steps[0], steps[-1])].sort_values(kind="stable")
     if len(shown) > _marks_in_line(ax):
         return
-    # Events too close for a number each share a label.
-    apart = shown["start"].diff() > (steps[-1] - steps[0]) / (2 * _marks_in_line(ax))
+    # Those too close for a number each share a label.
+    apart = shown.diff() > (steps[-1] - steps[0]) / (2 * _marks_in_line(ax))
     for _, near in shown.groupby(apart.cumsum()):
-        label = ",".join(map(str, near["event"].head(2))) + "…" * (len(near) > 2)
-        ax.text(near["start"].iloc[0], -BAR_HEIGHT / 2 - 0.04, label, va="bottom", fontsize=Room.of(ax).small_font_size)
+        label = ",".join(map(str, near.index[:2])) + "…" * (len(near) > 2)
+        ax.text(near.iloc[0], -BAR_HEIGHT / 2 - 0.04, label, va="bottom", fontsize=Room.of(ax).small_font_size)
 
 
 def _mark_verdicts(ax: Axes, result: Result, rows: dict[str, int]) -> None:

@@ -91,7 +91,7 @@ def _finish(ax: Axes, result: Result, monitor: str) -> Axes:
 
 
 PANELS: dict[str, Callable[..., Axes]] = {
-    "Estimated against true state": plot_state,
+    "Estimated state": plot_state,
     "Error of the estimated state": plot_state_error,
     "χ² of the meters": plot_chi_squared,
 }

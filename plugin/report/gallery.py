@@ -15,6 +15,7 @@ from gridsentry.plots.close_up import steps_around
 from gridsentry.plots.room import legend_above
 from gridsentry.plots.score import draw_score
 from gridsentry.plots.step_axis import label_steps
+from gridsentry.plots.timeline import number_starts
 from gridsentry.report.figures import HALF, WIDE, Picture, picture
 from gridsentry.results.clock import Clock
 from gridsentry.results.incidents import Incident
@@ -24,7 +25,7 @@ from gridsentry.results.verdicts import event_text, finding_text, placing, placi
 from gridsentry.results.wording import delay_text
 
 MAX_CLOSE_UPS = 12
-# The incidents whose numbers stand on the grid.
+# The incidents whose numbers stand on the timeline and the grid.
 MAX_NUMBERED = 20
 # With the tables, this keeps the page under 10 MiB however many monitors there are.
 MAX_PICTURE_BYTES = 7 * 2**20
@@ -45,7 +46,8 @@ class Gallery:
         scored, clock = self._result.summary["scored"], self._result.time is not None
         title = "True events against alarms" if scored else "Alarms"
         height = 1.5 + 0.3 * clock + 0.32 * len(self._monitors)
-        return self._draw(title, partial(plots.plot_timeline, self._result), size=(WIDTH, height))
+        caption = "Incidents go by their number." if self._incidents else ""
+        return self._draw(title, partial(_draw_timeline, self._result, self._incidents), caption, (WIDTH, height))
 
     def scores(self) -> list[Picture]:
         size = (WIDTH, 2.1 if self._result.time is None else 2.4)
@@ -132,6 +134,12 @@ def chosen_detections(result: Result) -> pd.DataFrame:
     groups = held.groupby(["monitor", "verdict", "diagnosis"], dropna=False)
     turn = strength_rank(groups["peak_score"])
     return held.loc[(turn + len(held) * (held["verdict"] == "excused")).nsmallest(MAX_CLOSE_UPS).index].sort_index()
+
+
+def _draw_timeline(result: Result, incidents: Sequence[Incident], ax: Axes) -> None:
+    plots.plot_timeline(result, ax=ax)
+    starts = [one.start for one in incidents[:MAX_NUMBERED]]
+    number_starts(ax, pd.Series(starts, range(1, len(starts) + 1), int), result.scores.index)
 
 
 def _draw_grid(result: Result, numbers: Mapping[int, int], ax: Axes) -> None:

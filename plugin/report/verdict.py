@@ -62,7 +62,7 @@ def headline(result: Result) -> str:
     alarms = [_counted_or_no(len(strays(result)), "false alarm")]
     if stuck := sum(one["stuck_alarms"] or 0 for one in monitors):
         alarms.append(counted(stuck, "stuck alarm"))
-    costs = " and ".join(alarms) + " in all" * several
+    costs = " and ".join(alarms) + " in all" * (several and bool(stuck or len(strays(result))))
     if share := max(one["quiet_time_in_alarm"] or 0 for one in monitors):
         costs += f", and {'up to ' * several}{percent_text(share)} of the quiet time in alarm"
     if not events:

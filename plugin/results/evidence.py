@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 from gridsentry.base.arrays import Floats
-from gridsentry.channels import NameLists, is_status
+from gridsentry.channels import NameLists, element_of, is_status
+from gridsentry.results.places import Places
 from gridsentry.results.result import Result
 
 # The rows on either side of an alarm's start in which its jump is sought, and those before, which show the usual.
@@ -22,13 +23,19 @@ class Evidence:
         readings, factors = result.measurements, set(result.summary["factors"])
         self._steps, self._values = readings.index.to_numpy(), readings.to_numpy(float)
         self._columns = {name: column for column, name in enumerate(readings)}
-        self._lists = NameLists(self._columns)
+        self._lists, self.places = NameLists(self._columns), Places(result.tables)
         self.meters = [name for name in readings if name not in factors and not is_status(name)]
 
     def blamed(self, channels: str | None, element: str | None) -> list[str]:
         """The channels that a detection names, the most suspect first."""
         named = [*self._lists.split(channels), *self._lists.split(element)[:MAX_NAMES]]
         return [name for name in dict.fromkeys(named) if name in self._columns]
+
+    def meters_near(self, element: str | None) -> list[str]:
+        """Those at or next to the elements that a detection names; all, if it names none."""
+        names = self._lists.split(element)[:MAX_NAMES]
+        near = {other for name in names for other in (element_of(name), *self.places.neighbours(name))}
+        return [meter for meter in self.meters if element_of(meter) in near] if names else self.meters
 
     def jumps(self, step: int, channels: list[str]) -> pd.Series:
         """Each channel's largest move around a step, over the root mean square of its moves before.

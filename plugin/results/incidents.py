@@ -76,6 +76,8 @@ class Incident:
     returns: list[Alarm]
     # A voltage meter that fell to nothing.
     dead_channel: str | None = None
+    # The incident that ended at the very step at which this one began.
+    follows: Incident | None = None
 
     @property
     def start(self) -> int:
@@ -108,8 +110,9 @@ class Incident:
 
 
 def incidents(result: Result) -> list[Incident]:
-    """By gravity; within it by strength, and lost readings by their number."""
-    evidence, places = Evidence(result), Places(result.tables)
+    """By gravity; within it by the sum of the monitors' strengths, and lost readings by their number."""
+    evidence = Evidence(result)
+    places = evidence.places
     found: list[Incident] = []
     current: list[Incident] = []
     for alarm in _alarms(result, evidence):
@@ -120,7 +123,8 @@ def incidents(result: Result) -> list[Incident]:
         elif ended := next((one for one in latest if any(_undoes(alarm, own, places) for own in one.alarms)), None):
             ended.returns.append(alarm)
         else:
-            found.append(Incident([alarm], []))
+            before = next((one for one in latest if _ends_at(one.lead, alarm.start) and not alarm.is_loss), None)
+            found.append(Incident([alarm], [], follows=before))
             current.append(found[-1])
     voltages = [name for name in evidence.meters if measure_of(name) == "vm_pu"]
     for one in found:
@@ -130,7 +134,9 @@ def incidents(result: Result) -> list[Incident]:
     def rank(one: Incident) -> tuple[float, ...]:
         lead = one.lead
         lost = lead.found["size"] * (min(lead.end, end) - lead.start) if lead.is_loss else 0
-        return one.gravity, -_or_zero(one.strength), -lost
+        weakest_first = sorted(one.alarms + one.returns, key=lambda alarm: _or_zero(alarm.strength))
+        strengths = {alarm.found["monitor"]: _or_zero(alarm.strength) for alarm in weakest_first}
+        return one.gravity, -sum(strengths.values()), -lost
 
     return sorted(found, key=rank)
 
@@ -167,6 +173,10 @@ def _belongs(alarm: Alarm, incident: Incident, places: Places, max_delay: int) -
         if is_same:
             return True
     return False
+
+
+def _ends_at(alarm: Alarm, step: int) -> bool:
+    return alarm.found["outcome"] == "cleared" and alarm.found["stop"] == step
 
 
 def _undoes(alarm: Alarm, earlier: Alarm, places: Places) -> bool:

@@ -8,11 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gridsentry.base.wording import counted, figure_text
-from gridsentry.channels import TAP_QUANTITIES, NameLists, element_of, is_set_point, is_status, measure_of, unit_of
+from gridsentry.channels import TAP_QUANTITIES, NameLists, is_set_point, is_status, measure_of, unit_of
 from gridsentry.results.clock import Clock
-from gridsentry.results.evidence import CLEAR_JUMP, MAX_NAMES, Evidence
+from gridsentry.results.evidence import CLEAR_JUMP, Evidence
 from gridsentry.results.incidents import Alarm, Gravity, Incident, incidents
-from gridsentry.results.places import Places
 from gridsentry.results.result import Result
 from gridsentry.results.verdicts import NAMES_SHOWN, event_text
 
@@ -49,7 +48,8 @@ class Account(NamedTuple):
 class Narrative:
     def __init__(self, result: Result) -> None:
         self._result, self.incidents = result, incidents(result)
-        self._clock, self._places, self._evidence = Clock(result), Places(result.tables), Evidence(result)
+        self._clock, self._evidence = Clock(result), Evidence(result)
+        self._places = self._evidence.places
         self._lists = NameLists(result.measurements.columns)
         self._statuses = [name for name in result.measurements if is_status(name) and not is_set_point(name)]
 
@@ -69,7 +69,9 @@ class Narrative:
         kinds = ", ".join(counted(counts[kind], _NOUNS[kind]) for kind in sorted(counts))
         if Gravity.DAMAGE not in counts:
             kinds = kinds.replace("other ", "")
-        return f"{counted(len(self.incidents), 'incident')} in the {span}: {kinds}."
+        return f"{counted(len(self.incidents), 'incident')} in the {span}" + (
+            "." if set(counts) == {Gravity.CHANGE} else f": {kinds}."
+        )
 
     def accounts(self, most: int) -> list[Account]:
         """Those of the gravest incidents."""
@@ -156,16 +158,10 @@ class Narrative:
         if lead.diagnosis == "bad_data":
             return ""
         blamed = list(dict.fromkeys(name for one in (lead, *incident.alarms) for name in one.channels))
-        jumps = self._evidence.jumps(incident.start, blamed or self._meters_near(lead))
+        jumps = self._evidence.jumps(incident.start, blamed or self._evidence.meters_near(lead.found["element"]))
         if jumps.max() > CLEAR_JUMP:
             return self._jump(incident.start, str(jumps.idxmax()))
         return f"It shows most in {self._places.meter(blamed[0])}." if blamed else ""
-
-    def _meters_near(self, alarm: Alarm) -> list[str]:
-        """All of them, for an alarm that names no place."""
-        names, meters = self._names(alarm)[:MAX_NAMES], self._evidence.meters
-        near = {other for name in names for other in (element_of(name), *self._places.neighbours(name))}
-        return [meter for meter in meters if element_of(meter) in near] if names else meters
 
     def _deviation(self, alarm: Alarm) -> str:
         channel, size, unit = alarm.channels[0], alarm.found["size"], alarm.found["unit"]
@@ -211,6 +207,8 @@ class Narrative:
         yield f"{seen}."
         if incident.gravity == Gravity.FAINT:
             yield "That may be chance."
+        if earlier := incident.follows:
+            yield f"It began as the incident of {self._clock.moment(earlier.start)} ended, and may be only that end."
         lead = incident.lead
         for alarm in incident.alarms:
             if alarm.diagnosis not in (None, lead.diagnosis):
@@ -219,7 +217,12 @@ class Narrative:
         if self._result.summary["scored"]:
             events = {one.found["event"] for one in incident.alarms} - {None}
             texts = [f"{number} ({event_text(self._result.truth.loc[number])})" for number in sorted(events)]
-            yield f"Counted with event {_some(texts)}." if texts else "No known event is near it."
+            if texts:
+                yield f"Counted with event {_some(texts)}."
+            elif any(one.found["verdict"] == "excused" for one in incident.alarms):
+                yield "Excused, as it came during or just after a known event."
+            else:
+                yield "No known event is near it."
 
     def _names(self, alarm: Alarm) -> list[str]:
         return self._lists.split(alarm.found["element"])

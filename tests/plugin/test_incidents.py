@@ -37,9 +37,7 @@ def result_with(*alarms, rows=None, times=TIMES, channels=None):
     result = result_of(readings(channels=6) if rows is None else rows, {}, channels=channels, times=times)
     result.summary["monitors"] = {name: {} for name in "abc"}
     result.scores = result.scores.assign(**{f"{name}.threshold": float(THRESHOLD) for name in "abc"})
-    result.detections = typed_rows(
-        alarms, DETECTION_COLUMNS | {"place": "object"} if "place" in str(alarms) else DETECTION_COLUMNS
-    )
+    result.detections = typed_rows(alarms, DETECTION_COLUMNS)
     result.tables |= grid_tables(6, [(bus, bus + 1) for bus in range(5)])
     result.tables["buses"]["name"] = ["Mill Road", "Church Lane", "", "", "", "Quarry"]
     result.tables["tags"] = pd.DataFrame({"channel": ["bus.0.vm_pu", "switch.1.closed"], "tag": ["MILL/U12", "Q1"]})
@@ -134,6 +132,11 @@ def test_one_event_is_one_incident_and_two_are_two(case):
     alarms, expected = JOINED[case]
     found = incidents(result_with(*alarms))
     assert sorted([one.row for one in (*incident.alarms, *incident.returns)] for incident in found) == expected
+
+
+def test_a_change_at_the_very_end_of_another_says_so():
+    first, second = sentences(result_with(alarm("a", 100, 130, strength=9), alarm("a", 130, 140, 5)))
+    assert "It began as the incident of 2024-03-02 01:00 ended" in second and "It began" not in first
 
 
 def test_the_gravest_come_first():

@@ -141,7 +141,7 @@ def test_places_go_by_the_users_bus_names():
 def test_without_truth_nothing_is_called_false():
     page = page_of(result_of(readings(spikes=[90])))
     verdict = words(page[: page.index('id="setup"')])
-    assert "1 incident in the 160 steps after the baseline: 1 change." in verdict and "no truth" in verdict
+    assert "1 incident in the 160 steps after the baseline." in verdict and "no truth" in verdict
     assert "false alarm" not in verdict.lower()
     assert not any("false" in text for picture in pictures(page) for text in picture.itertext())
 
