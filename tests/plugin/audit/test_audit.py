@@ -18,6 +18,7 @@ from gridsentry.controllers import grid_model
 from gridsentry.grid.model import line_constants
 from gridsentry.grid.setup import Setup
 from gridsentry.results.audits import mistake_rows, mistakes_in
+from gridsentry.results.places import Places
 
 BACKGROUND = {"profile": "daily", "load_noise": 0.01, "load_noise_memory": 0.95}
 HEAVY = {"noise_tails": 4, "gain_error": {"*": 0.01, "vm_pu": 0.003}}
@@ -147,7 +148,8 @@ def test_a_line_at_the_wrong_bus_is_moved_with_its_switch_and_no_meter_is_blamed
     pp.create_switch(net, 4, 2, "l")
     found = audit_files(readings, net)
     assert (
-        mistake_rows(found.table)[0][:3] == ["wiring", "line.2.from_bus", "is really bus 2"] and len(found.table) == 1
+        mistake_rows(found.table, Places({}))[0][:3] == ["wiring", "line.2.from_bus", "is really bus 2"]
+        and len(found.table) == 1
     )
     assert found.grid.line.from_bus[2] == found.grid.switch.bus[0] == 2
     assert (found.tag_map["scale"] == 1).all()
@@ -162,7 +164,7 @@ def test_a_cluster_that_no_redraft_explains_is_one_misfit_and_mends_no_meter():
     audit = audit_baseline(setup, rows[:, kept])
     (misfit,) = (one for one in audit.mistakes if one.problem != "unchecked")
     assert misfit.problem == "wiring" and set(misfit.names) == ends
-    assert "does not fit" in mistake_rows(audit.table)[0][2]
+    assert "does not fit" in mistake_rows(audit.table, Places({}))[0][2]
     mended = audit.correct(rows[0, kept])
     assert {element_of(name) for name in compress(setup.meters, np.isnan(mended))} == ends
     np.testing.assert_allclose(mended[~np.isnan(mended)], rows[0, kept][~np.isnan(mended)], rtol=0.02, atol=2)
