@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -115,11 +116,23 @@ class Injection:
         after: Callable[[pandapowerNet], None],
     ) -> None:
         """`prepare` makes its own edits, and returns the effects. `after` sees the solved net, still edited."""
+
+        def attempt(net: pandapowerNet) -> None:
+            self._inject(net, [effect.during(0) for effect in prepare()])
+            self.edits.apply(net)
+            try:
+                self._run(net, partial(run, net, **options))
+            finally:
+                if self.options is None:
+                    self.options = dict(net.get("_options", {}))
+            self._complete_results(net)
+            after(net)
+
         self._wants_trial = self._had_trial = False
-        self.edits.around(net, self._solve, run, options, prepare, after)
+        self.edits.around(net, attempt)
         if self._wants_trial:
             self._had_trial = True
-            self.edits.around(net, self._solve, run, options, prepare, after)
+            self.edits.around(net, attempt)
 
     @property
     def has_faults(self) -> bool:
@@ -136,36 +149,26 @@ class Injection:
                 own = (cells(net, "switch", "element") == net.line.index[row]) & (cells(net, "switch", "et") == "l")
                 results.write("switch", "i_ka", own, current)
 
-    def _solve(
-        self,
-        net: pandapowerNet,
-        run: Callable[..., object],
-        options: dict[str, Any],
-        prepare: Callable[[], Sequence[GridEffect]],
-        after: Callable[[pandapowerNet], None],
-    ) -> None:
-        self._demands, self._faulted = [], []
-        if effects := prepare():
-            self._inject(net, [effect.during(0) for effect in effects])
-        self.edits.apply(net)
+    def _run(self, net: pandapowerNet, run: Callable[[], object]) -> None:
         units = net["gen"].index
         try:
-            run(net, **options)
+            run()
         except BaseException:
             # runpp adds two generators for each DC line, and leaves them if it is interrupted.
             if len(net["gen"]) > len(units):
                 net["gen"] = net["gen"].loc[units]
             raise
-        finally:
-            if self.options is None:
-                self.options = dict(net.get("_options", {}))
-        for demand in self._demands if self.options.get("voltage_depend_loads") else ():
+
+    def _complete_results(self, net: pandapowerNet) -> None:
+        for demand in self._demands if self.options and self.options.get("voltage_depend_loads") else ():
             _show_drawn_power(net, demand)
         if self._faulted:
             self.show_faulted_lines(net, _NetResults(net, self.edits))
-        after(net)
 
     def _inject(self, net: pandapowerNet, effects: Sequence[GridEffect]) -> None:
+        self._demands, self._faulted = [], []
+        if not effects:
+            return
         self._demands = write_effects(EditedStep(net, self.edits), effects)
         for bus, load, power in self._demands:
             if load is None:

@@ -1,35 +1,32 @@
 """The `block` engine: a balanced pandapower net, many steps at once, on the equations of the fast power flow."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from functools import cached_property, partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from pandapower.auxiliary import LoadflowNotConverged, pandapowerNet
+from pandapower.auxiliary import pandapowerNet
 
 from gridsentry.base.arrays import Flags, Floats, Integers
 from gridsentry.base.threads import single_thread
 from gridsentry.controllers.attack import Attacker
 from gridsentry.controllers.edits import cells
+from gridsentry.controllers.engines.net_engine import NetEngine
 from gridsentry.controllers.injection import ABILITIES, Demand, Injection, write_effects
-from gridsentry.controllers.loop import explaining_failures
 from gridsentry.controllers.model import grid_model
 from gridsentry.controllers.power_flow.flow import fast_power_flow, solve_steps
 from gridsentry.controllers.power_flow.inputs import varies_freely
 from gridsentry.controllers.readout import Readout
-from gridsentry.controllers.site import NetSite
 from gridsentry.grid.model import GridModel
-from gridsentry.simulation.effects import GridEffect, LineConductance, VoltageShift
+from gridsentry.simulation.effects import GridEffect, VoltageShift
 from gridsentry.simulation.engine import Block, Solution
-from gridsentry.simulation.set_points import SetPoints, moves
+from gridsentry.simulation.set_points import SetPoints
 
 # Fewer steps than this are quicker one by one.
 FEWEST_AT_ONCE = 3
 
 
-class BlockEngine(NetSite):
+class BlockEngine(NetEngine):
     """`options` are those of `runpp`.
 
     Of some steps that differ only in their powers, the first is solved in the net, just as in pandapower's loop. That
@@ -39,58 +36,45 @@ class BlockEngine(NetSite):
     abilities = ABILITIES
 
     def __init__(self, net: pandapowerNet, options: dict[str, Any]) -> None:
-        super().__init__(net)
-        self._options, self._injection = options, Injection()
-        self._last: tuple[Block, Solution] | None = None
-        self._run = explaining_failures(fast_power_flow)
+        super().__init__(net, options, fast_power_flow, Injection())
 
     def model(self, model_error: float, seed: int) -> GridModel:
         return grid_model(self.grid, model_error, seed, **self._options)
 
     def start(self, channels: Sequence[str], meters: int) -> None:
-        self._channels, self._meters = channels, channels[:meters]
+        super().start(channels, meters)
+        self._meters = channels[:meters]
         self._readout = Readout(channels, len(channels))
 
     def check(self, effect: GridEffect) -> None:
         if isinstance(effect, VoltageShift):
             self._attacker.check(effect)
 
-    def solve(self, block: Block) -> Solution:
-        self._last = block, self._solve(block, self._readout)
-        return self._last[1]
+    def _solve(self, block: Block) -> Solution:
+        return self._solve_for(block, self._readout)
 
-    def signature(self, block: Block, effects: Sequence[GridEffect]) -> Floats:
-        change = np.zeros((block.steps, len(self._channels)))
-        if real := [effect for effect in effects if not isinstance(effect, VoltageShift)]:
-            change -= (self._last[1] if self._last and self._last[0] is block else self.solve(block)).values
-            block = Block(block.set_points, [*block.effects, *real])
-            change += self._solve(block, self._readout).values
-        if shifts := [effect for effect in effects if isinstance(effect, VoltageShift)]:
-            attacker = self._attacker
-            for rows in _alike(block, _with_effects(block)[0]):
-                states, solved, _ = self._solve(block.during(rows), attacker.state)
-                if solved.any():
-                    attacker.follow(self.grid, self._injection.edits, self._injection.options)
-                    change[rows, : len(self._meters)] += attacker.offsets(states, [one.during(rows) for one in shifts])
+    def _shifted(self, block: Block, shifts: Sequence[VoltageShift]) -> Floats:
+        change, attacker = np.zeros((block.steps, self._width)), self._attacker
+        for rows in block.stretches(_with_effects(block)[0], varies_freely):
+            states, solved, _ = self._solve_for(block.during(rows), attacker.state)
+            if solved.any():
+                attacker.follow(self.grid, self._injection.edits, self._injection.options)
+                change[rows, : len(self._meters)] = attacker.offsets(states, [one.during(rows) for one in shifts])
         return change
 
     @cached_property
     def _attacker(self) -> Attacker:
         return Attacker(self.grid, self._meters)
 
-    def _solve(self, block: Block, readout: Readout) -> Solution:
-        solution = Solution(
-            np.full((block.steps, len(readout.blank())), np.nan),
-            np.zeros(block.steps, bool),
-            np.zeros((block.steps, len(self.grid["bus"].index)), bool),
-        )
+    def _solve_for(self, block: Block, readout: Readout) -> Solution:
+        solution = self._unsolved(block.steps, len(readout.blank()))
         if block.steps <= FEWEST_AT_ONCE:
             for row in range(block.steps):
                 self._in_net(block, row, partial(_read, readout, solution, row))
             return solution
         inputs, demands = _with_effects(block)
         with single_thread():
-            for rows in _alike(block, inputs):
+            for rows in block.stretches(inputs, varies_freely):
                 self._solve_alike(block, inputs, demands, np.arange(rows.start, rows.stop), readout, solution)
         return solution
 
@@ -119,15 +103,6 @@ class BlockEngine(NetSite):
             first, rows = rows[0], rows[1:]
             self._in_net(block, first, read)
             rows = rows[~solution.solved[rows]]
-
-    def _in_net(self, block: Block, row: int, read: Callable[[pandapowerNet], None]) -> None:
-        def prepare() -> list[GridEffect]:
-            for (table, column), values in block.set_points.written.items():
-                self._injection.edits.column(self.grid, table, column)[:] = values[row]
-            return [effect.during(row) for effect in block.effects]
-
-        with suppress(LoadflowNotConverged):
-            self._injection.solve(self.grid, self._run, self._options, prepare, read)
 
     def _at_once(
         self, net: pandapowerNet, inputs: SetPoints, demands: list[Demand], rows: slice | Integers, readout: Readout
@@ -172,13 +147,3 @@ def _read(readout: Readout, solution: Solution, row: int, net: pandapowerNet) ->
 def _with_effects(block: Block) -> tuple[SetPoints, list[Demand]]:
     inputs = block.set_points.copy() if block.effects else block.set_points
     return inputs, write_effects(inputs, block.effects)
-
-
-def _alike(block: Block, inputs: SetPoints) -> Iterator[slice]:
-    """The stretches of a block in which only the powers move."""
-    fixed = [values for key, values in inputs.written.items() if not varies_freely(*key)]
-    fixed += [
-        np.broadcast_to(one.p_mw, block.steps)[:, None] for one in block.effects if isinstance(one, LineConductance)
-    ]
-    cuts = np.flatnonzero(moves(fixed, block.steps)).tolist()
-    return (slice(start, stop) for start, stop in pairwise([0, *cuts, block.steps]))

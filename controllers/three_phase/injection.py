@@ -1,7 +1,7 @@
 """Effects in a net under `runpp_3ph`, for as long as one solve takes."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from gridsentry.controllers import injection
 from gridsentry.controllers.edits import EditedStep, Edits
 from gridsentry.controllers.three_phase.lines import fault_matrix, line_matrices, two_port
 from gridsentry.controllers.three_phase.results import ThreePhaseReadout, voltages_of
-from gridsentry.simulation.effects import PHASES, ExtraPower, GridEffect, LineConductance, Outage
+from gridsentry.simulation.effects import PHASES, ExtraPower, GridEffect, LineConductance, Outage, of_kind
 from gridsentry.simulation.phases import buses_at
 from gridsentry.simulation.tables import locate
 
@@ -48,28 +48,17 @@ def extra_power(effect: ExtraPower) -> Complexes:
 class ThreePhaseInjection(injection.Injection):
     """Extra demand is a helper load. So is a fault, at both ends of its line, whose powers are found by iteration."""
 
-    def _solve(
-        self,
-        net: pandapowerNet,
-        run: Callable[..., object],
-        options: dict[str, Any],
-        prepare: Callable[[], Sequence[GridEffect]],
-        after: Callable[[pandapowerNet], None],
-    ) -> None:
-        effects = [effect.during(0) for effect in prepare()]
+    def _inject(self, net: pandapowerNet, effects: Sequence[GridEffect]) -> None:
         set_points = EditedStep(net, self.edits)
         injection.write_effects(set_points, [one for one in effects if not isinstance(one, ExtraPower)])
-        demands = [one for one in effects if isinstance(one, ExtraPower)]
-        faults = _faults(set_points, [one for one in effects if isinstance(one, LineConductance)])
-        self.edits.apply(net)
-        try:
-            _run_with_helpers(net, lambda: run(net, **options), demands, faults)
-        finally:
-            if self.options is None:
-                self.options = dict(net.get("_options", {}))
-        if faults:
-            _complete_lines(net, [fault.line for fault in faults], self.edits)
-        after(net)
+        self._extra, self._faults = of_kind(effects, ExtraPower), _faults(set_points, of_kind(effects, LineConductance))
+
+    def _run(self, net: pandapowerNet, run: Callable[[], object]) -> None:
+        _run_with_helpers(net, run, self._extra, self._faults)
+
+    def _complete_results(self, net: pandapowerNet) -> None:
+        if self._faults:
+            _complete_lines(net, [fault.line for fault in self._faults], self.edits)
 
 
 def _faults(set_points: EditedStep, effects: Sequence[LineConductance]) -> list[_Fault]:

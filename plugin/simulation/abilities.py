@@ -9,10 +9,11 @@ from gridsentry.simulation.tables import Grid, locate
 
 def check_event(event: Event, abilities: Abilities, grid: Grid) -> list[GridEffect]:
     """Return the event's effects on the grid, real and pretended, if an engine with these abilities takes them."""
-    if not event.edits_the_net() and not event.first_effects():
+    effects = event.first_effects()
+    if not event.edits_the_net() and not effects:
         raise InputError(f"A {event.kind} would change nothing. Give {type(event).__name__} a method `effects`.")
     taken = []
-    for stated in event.first_effects():
+    for stated in effects:
         effect, known = (
             (stated.effect, abilities.signatures) if isinstance(stated, Pretence) else (stated, abilities.effects)
         )

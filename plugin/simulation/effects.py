@@ -6,8 +6,9 @@ Elements are named as in channels: "bus.4", "line.l22". A size is one number, or
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -62,6 +63,11 @@ class LineConductance(GridEffect):
     p_mw: float | Floats
     phases: str = ""
     grounded: bool = True
+
+    @property
+    def cut_at(self) -> float:
+        """Where an engine cuts the line. A shorter section would lose its current in the round-off of its voltages."""
+        return round(float(self.position), 6)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,3 +127,10 @@ class Pretence(Effect):
 
     def during(self, rows: slice | int) -> Self:
         return replace(self, effect=self.effect.during(rows))
+
+
+_Kind = TypeVar("_Kind", bound=Effect)
+
+
+def of_kind(effects: Iterable[Effect], kind: type[_Kind]) -> list[_Kind]:
+    return [effect for effect in effects if isinstance(effect, kind)]

@@ -1,12 +1,15 @@
 """What a power-flow tool must offer, so that every event, background and meter works on it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from itertools import pairwise
 from typing import NamedTuple, Protocol
+
+import numpy as np
 
 from gridsentry.base.arrays import Flags, Floats
 from gridsentry.grid.model import GridModel
-from gridsentry.simulation.effects import GridEffect
-from gridsentry.simulation.set_points import SetPoints
+from gridsentry.simulation.effects import GridEffect, LineConductance, of_kind
+from gridsentry.simulation.set_points import SetPoints, moves
 from gridsentry.simulation.tables import Grid
 
 
@@ -26,6 +29,13 @@ class Block(NamedTuple):
 
     def during(self, rows: slice) -> "Block":
         return Block(self.set_points.during(rows), [effect.during(rows) for effect in self.effects])
+
+    def stretches(self, inputs: SetPoints, varies_freely: Callable[[str, str], bool]) -> list[slice]:
+        """The steps in a row that share a network: no fault changes, nor any of the `inputs` but the free columns."""
+        fixed = [values for key, values in inputs.written.items() if not varies_freely(*key)]
+        fixed += [np.broadcast_to(one.p_mw, self.steps)[:, None] for one in of_kind(self.effects, LineConductance)]
+        cuts = np.flatnonzero(moves(fixed, self.steps)).tolist()
+        return [slice(start, stop) for start, stop in pairwise([0, *cuts, self.steps])]
 
 
 class Solution(NamedTuple):

@@ -17,10 +17,10 @@ from gridsentry.noise import NoiseSpec
 from gridsentry.simulation.elements import load_powers_mw
 from gridsentry.simulation.engine import Site
 from gridsentry.simulation.meter_errors import MeterErrors
+from gridsentry.simulation.phases import BRANCH_SIDES, METERED_BRANCHES
 from gridsentry.simulation.statuses import set_point_channels, set_point_of, status_channels
 from gridsentry.simulation.tables import Grid, locate
 
-_BRANCH_ENDS = {"line": ("from", "to"), "trafo": ("hv", "lv"), "trafo3w": ("hv", "mv", "lv")}
 _VOLTAGE = [("bus", "vm_pu")]
 _SCADA = [
     *_VOLTAGE,
@@ -28,8 +28,8 @@ _SCADA = [
     ("bus", "q_mvar"),
     *(
         (table, quantity)
-        for table, ends in _BRANCH_ENDS.items()
-        for end in ends
+        for table in METERED_BRANCHES
+        for end in BRANCH_SIDES[table]
         for quantity in (f"p_{end}_mw", f"q_{end}_mvar")
     ),
 ]

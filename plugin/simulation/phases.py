@@ -13,7 +13,7 @@ import numpy as np
 from gridsentry.base.arrays import Complexes, Flags, Floats, Integers
 from gridsentry.channels import parse_channel
 from gridsentry.simulation.effects import PHASES
-from gridsentry.simulation.tables import Grid, has_names
+from gridsentry.simulation.tables import Grid, has_names, rows_of
 
 BRANCH_SIDES = {
     "line": ("from", "to"),
@@ -21,6 +21,8 @@ BRANCH_SIDES = {
     "trafo3w": ("hv", "mv", "lv"),
     "impedance": ("from", "to"),
 }
+# Those that the meter sets cover.
+METERED_BRANCHES = ("line", "trafo", "trafo3w")
 # Their power counts as delivered. All other elements' counts as drawn.
 DELIVERING = ("ext_grid", "gen", "sgen", "asymmetric_sgen")
 # Turns each phase of a positive sequence onto a.
@@ -57,7 +59,7 @@ def buses_at(grid: Grid, table: str, side: str = "") -> Integers:
     return grid["bus"].index.get_indexer(grid[table][f"{side}_bus" if side else "bus"])
 
 
-def meter_set(grid: Grid, name: str, tables: Sequence[str] = ("line", "trafo", "trafo3w")) -> list[str]:
+def meter_set(grid: Grid, name: str, tables: Sequence[str] = METERED_BRANCHES) -> list[str]:
     """The channels of "voltage", "scada" or "pmu", phase by phase."""
     names = [one for measure in _OF_BUSES[name] for one in _names(grid, "bus", measure)]
     for table in tables if name != "voltage" else ():
@@ -122,8 +124,8 @@ class PhaseReadout:
         wanted: dict[tuple[str, str], dict[int, int]] = {}
         self._groups = []
         for (table, symbol, side, has_phase), found in members.items():
-            (places, labels, phases), index = zip(*found, strict=True), grid[table].index
-            rows, ends = index.get_indexer(list(map(str, labels) if has_names(index) else labels)), {}
+            places, labels, phases = zip(*found, strict=True)
+            rows, ends = rows_of(grid[table].index, labels), {}
             for end in (side,) if side else BRANCH_SIDES.get(table, ("",)):
                 self._look_up(table, end)
                 if symbol not in ("vm", "va", "unbalance"):

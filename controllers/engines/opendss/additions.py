@@ -162,7 +162,7 @@ class StruckLines:
         self._layout, self.parts, self._sections, self._told = layout, {}, {}, {}
         positions: dict[int, set[float]] = defaultdict(set, {row: set() for row, _ in self._heated})
         for fault in faults:
-            positions[self._row(fault)].add(_rounded(fault.position))
+            positions[self._row(fault)].add(fault.cut_at)
         places = {row: self._cut(row, sorted(inner | {0, 1})) for row, inner in positions.items()}
         self._resistors = [self._connect(fault, places[self._row(fault)], broken) for fault in faults]
         return True
@@ -228,7 +228,7 @@ class StruckLines:
         self, fault: LineConductance, buses: dict[float, str], broken: Mapping[int, str]
     ) -> list[tuple[str, float]]:
         """A conductor that is open at both ends feeds no fault."""
-        row, at, grid = self._row(fault), _rounded(fault.position), self._described.grid
+        row, at, grid = self._row(fault), fault.cut_at, self._described.grid
         side = "from" if at == 0 else "to" if at == 1 else None
         first, last = self._saved[row].nodes
         there = first if at == 0 else last if at == 1 else range(1, len(first) + 1)
@@ -258,11 +258,6 @@ def _nodes(phases: str) -> list[int]:
 
 def _pairs(nodes: Sequence[int], grounded: bool) -> list[tuple[int, int]]:
     return [(node, 0) for node in nodes] if grounded else list(combinations(nodes, 2))
-
-
-def _rounded(position: float) -> float:
-    """A section that is any shorter would lose its current in the round-off of its voltages."""
-    return round(position, 6)
 
 
 def _lower_triangle(matrix: Floats) -> str:

@@ -13,7 +13,7 @@ from gridsentry.channels import is_status
 from gridsentry.controllers.engines.opendss.circuit import CONTROLS_OFF, Circuit
 from gridsentry.controllers.engines.opendss.description import Description
 from gridsentry.controllers.engines.opendss.dispatch import QUANTITIES
-from gridsentry.controllers.engines.opendss.feeder import Feeder, of_kind
+from gridsentry.controllers.engines.opendss.feeder import Feeder
 from gridsentry.controllers.engines.opendss.script import read_script
 from gridsentry.controllers.engines.opendss.switchgear import POSITIONS, SWITCHED
 from gridsentry.controllers.injection import ABILITIES
@@ -25,6 +25,7 @@ from gridsentry.simulation.effects import (
     Outage,
     SetPointShift,
     VoltageShift,
+    of_kind,
 )
 from gridsentry.simulation.engine import Block, Solution
 from gridsentry.simulation.tables import locate

@@ -1,7 +1,6 @@
 """A circuit that takes blocks of steps."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 from gridsentry.base.arrays import Complexes
 from gridsentry.controllers.engines.opendss.additions import ExtraLoads, Groundings, StruckLines
@@ -12,17 +11,15 @@ from gridsentry.controllers.engines.opendss.switchgear import Switchgear
 from gridsentry.controllers.engines.opendss.wiring import Wiring
 from gridsentry.simulation.effects import (
     ExtraPower,
-    GridEffect,
     LineConductance,
     LineResistance,
     Outage,
     SetPointShift,
+    of_kind,
 )
 from gridsentry.simulation.engine import Block
 from gridsentry.simulation.phases import Terminals
 from gridsentry.simulation.tables import locate
-
-_Effect = TypeVar("_Effect", bound=GridEffect)
 
 
 class Feeder:
@@ -84,7 +81,3 @@ class Feeder:
         self._is_rewired = False
         self._changed.clear()
         return voltages
-
-
-def of_kind(effects: Sequence[GridEffect], kind: type[_Effect]) -> list[_Effect]:
-    return [effect for effect in effects if isinstance(effect, kind)]

@@ -1,8 +1,7 @@
 """The engine itself, and its check against `runpp_3ph`."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from gridsentry.controllers.three_phase.site import ASYMMETRIC, UNITS
 from gridsentry.simulation.effects import PHASES, ExtraPower, GridEffect, LineConductance, Outage
 from gridsentry.simulation.engine import Block, Solution
 from gridsentry.simulation.phases import BRANCH_SIDES, DELIVERING, buses_at
-from gridsentry.simulation.set_points import SetPoints, moves
+from gridsentry.simulation.set_points import SetPoints
 from gridsentry.simulation.tables import locate
 
 logger = logging.getLogger(__name__)
@@ -41,19 +40,21 @@ class PowerGridModelEngine(Runpp3phEngine):
         super().__init__(net, options)
         pgm("power_grid_model_io.converters")
         self._buses = {table: buses_at(net, table) for table in (*UNITS, "ext_grid")}
+        self._loaded = np.unique(np.concatenate([[0], *(self._buses[table] for table in UNITS)]))
         self._converted: dict[object, Components] = {}
-        self._last: tuple[object, Network] | None = None
+        self._last_network: tuple[object, Network] | None = None
 
     def check(self, effect: GridEffect) -> None:
         if isinstance(effect, Outage) and effect.is_unbalanced and locate(self.grid, effect.element)[0] != "line":
             raise InputError(f"Only a line can lose single phases, and {effect.element} is none.")
 
-    def solve(self, block: Block) -> Solution:
+    def _solve(self, block: Block) -> Solution:
         inputs = block.set_points.copy() if block.effects else block.set_points
         write_effects(
             inputs, [one for one in block.effects if not isinstance(one, ExtraPower) and not one.is_unbalanced]
         )
-        parts = [self._solve_alike(inputs.during(rows), block.during(rows).effects) for rows in _alike(block, inputs)]
+        stretches = block.stretches(inputs, _varies_freely)
+        parts = [self._solve_alike(inputs.during(rows), block.during(rows).effects) for rows in stretches]
         return parts[0] if len(parts) == 1 else Solution(*map(np.concatenate, zip(*parts, strict=True)))
 
     def mismatch(self) -> str | None:
@@ -115,12 +116,12 @@ class PowerGridModelEngine(Runpp3phEngine):
     def _network(self, inputs: SetPoints, effects: Sequence[GridEffect]) -> Network:
         """The last one is kept, since a closed loop asks for it at every step."""
         extra = [locate(self.grid, one.element)[1] for one in effects if isinstance(one, ExtraPower)]
-        loaded = np.unique(np.concatenate([[0, *extra], *(self._buses[table] for table in UNITS)]))
+        loaded = np.union1d(self._loaded, extra) if extra else self._loaded
         struck, state = self._struck(inputs, effects), self._state(inputs)
         key = None if struck else (state, loaded.tobytes())
-        if not (key and self._last and self._last[0] == key):
-            self._last = key, Network(self._converted[state], self.grid["f_hz"], loaded, struck)
-        return self._last[1]
+        if not (key and self._last_network and self._last_network[0] == key):
+            self._last_network = key, Network(self._converted[state], self.grid["f_hz"], loaded, struck)
+        return self._last_network[1]
 
     def _demands(
         self, inputs: SetPoints, effects: Sequence[GridEffect], only_drawing: bool = False
@@ -165,8 +166,7 @@ class PowerGridModelEngine(Runpp3phEngine):
             vn_kv = self.grid["bus"].at[self.grid["line"]["from_bus"].iat[row], "vn_kv"]
             for fault in faults:
                 if fault.element == element:
-                    at = round(float(fault.position), 6)
-                    along[at] = along.get(at, 0) + fault_matrix(fault, vn_kv, broken)
+                    along[fault.cut_at] = along.get(fault.cut_at, 0) + fault_matrix(fault, vn_kv, broken)
             if inputs.read("line", "in_service")[0, row]:
                 struck[row] = Struck(*line_matrices(inputs, row), broken, along)
         return struck
@@ -189,11 +189,3 @@ def checked_engine(net: pandapowerNet, options: dict[str, Any], needs_extra: boo
 
 def _varies_freely(table: str, column: str) -> bool:
     return table in UNITS or column == "scaling" or (table, column) == ("ext_grid", "vm_pu")
-
-
-def _alike(block: Block, inputs: SetPoints) -> Iterator[slice]:
-    fixed: list[Floats] = [values for key, values in inputs.written.items() if not _varies_freely(*key)]
-    faults = (effect for effect in block.effects if isinstance(effect, LineConductance))
-    fixed += [np.broadcast_to(fault.p_mw, block.steps)[:, None] for fault in faults]
-    cuts = np.flatnonzero(moves(fixed, block.steps)).tolist()
-    return (slice(start, stop) for start, stop in pairwise([0, *cuts, block.steps]))

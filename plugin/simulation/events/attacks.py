@@ -112,7 +112,8 @@ class LoadRedistribution(Event):
         stop: int | None = None,
     ) -> None:
         self.buses = _find_buses(net, buses, 2)
-        if unloaded := [bus for bus in self.buses if bus not in _demands_mw(net)]:
+        demands = _demands_mw(net)
+        if unloaded := [bus for bus in self.buses if bus not in demands]:
             raise InputError(f"bus.{unloaded[0]} has no load, so false demand there would stand out. Choose another.")
         sizes, others = _sizes("delta_p_mw", delta_p_mw, len(self.buses)), len(self.buses) - 1
         self.delta_p_mw = sizes if isinstance(sizes, list) else [-sizes, *[sizes / others] * others]

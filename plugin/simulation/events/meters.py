@@ -12,11 +12,12 @@ from gridsentry.channels import unit_of
 from gridsentry.simulation.effects import Effect, MeterFreeze, MeterOffset
 from gridsentry.simulation.elements import find_bus
 from gridsentry.simulation.events.event import Choices, Event, nonzero
+from gridsentry.simulation.phases import BRANCH_SIDES, METERED_BRANCHES
 from gridsentry.simulation.places import Places
 from gridsentry.simulation.tables import Grid, Label
 
 # The tables whose elements have an angle of their own, and the ends at which they have it.
-_ANGLE_ENDS = {"line": ("from", "to"), "trafo": ("hv", "lv"), "trafo3w": ("hv", "mv", "lv"), "gen": ("",)}
+_ANGLE_ENDS = {table: BRANCH_SIDES[table] for table in METERED_BRANCHES} | {"gen": ("",)}
 
 
 class ChannelEvent(Event):
