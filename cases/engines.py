@@ -77,7 +77,13 @@ def open_engine(scenario: Scenario) -> tuple[str, Engine]:
     if own and phases and own != phases:
         raise InputError(f"power_flow: the {named} engine solves `phases` = {own}. Choose another `engine`.")
     # Format 1 knew only one phase.
-    name, opener = NET_ENGINES[own or phases or (3 if scenario.format > 1 and is_unbalanced(net) else 1)]
+    needed = phases or (3 if scenario.format > 1 and is_unbalanced(net) else 1)
+    if own and own < needed:
+        raise InputError(
+            f"power_flow: the net's loads or units have unequal phases, which the {named} engine would average. "
+            "Leave `engine` out to solve all three, or set `phases` = 1 to solve it as balanced."
+        )
+    name, opener = NET_ENGINES[own or needed]
     return name, opener(scenario, net)
 
 

@@ -14,7 +14,7 @@ from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError, unknown
 from gridsentry.base.seeds import random_stream
 from gridsentry.channels import is_status
-from gridsentry.simulation.cells import Cells, cell_of, check_value, set_point_cells
+from gridsentry.simulation.cells import Cells, cell_of, check_series, check_value, has_rules, set_point_cells
 from gridsentry.simulation.set_points import SetPoints
 from gridsentry.simulation.statuses import set_point_of
 from gridsentry.simulation.tables import Grid
@@ -155,6 +155,10 @@ class TableProfile(Background):
         if twice := [cell for cell in self.cells if set_point_of(cell) != cell and set_point_of(cell) in targets]:
             raise InputError(f"The profile's {twice[0]!r} and {set_point_of(twice[0])!r} are the same cell. Keep one.")
         Cells(net, self.cells, _PROFILE_COLUMN)
+        is_finite = np.isfinite(self.values).all(axis=0)
+        for cell, source, multiplier in zip(map(cell_of, self.cells), self.sources, self.multipliers, strict=True):
+            if has_rules(cell) or not is_finite[source]:
+                check_series(net, cell, self.values[:, source] * multiplier, "The profile")
         super().__init__(net)
 
     def begin(self, grid: Grid, steps: int, earlier: Sequence[Background]) -> None:

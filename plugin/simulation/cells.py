@@ -108,6 +108,23 @@ def check_value(grid: Grid, cell: str, value: float) -> None:
         real_number(cell, value, lowest, highest)
 
 
+def check_series(grid: Grid, cell: str, values: Floats, what: str) -> None:
+    """`check_value` for the values of many steps. The refusal names the first step of the value that it blames."""
+    rising = np.sort(values)
+    # Each rule is a range, or asks for whole numbers. Sorting puts NaN last.
+    for value in dict.fromkeys([*rising[:1], *rising[-1:], *rising[rising != np.rint(rising)][:1]]):
+        try:
+            check_value(grid, cell, real_number(cell, float(value)))
+        except InputError as error:
+            step = int(np.argmax(np.isnan(values) if np.isnan(value) else values == value))
+            raise InputError(f"{what}, in step {step:,}: {error}") from None
+
+
+def has_rules(cell: str) -> bool:
+    """Whether `check_value` may refuse a finite number."""
+    return cell.rpartition(".")[2] in (*FLAG_COLUMNS, *_POSITIVE, *_RANGES)
+
+
 def _is_ignored(table: pd.DataFrame, row: int, column: str) -> bool:
     """SimBench leaves the type of its tap changers empty."""
     kind, tabled = (column.replace("pos", suffix) for suffix in ("changer_type", "dependency_table"))

@@ -10,7 +10,7 @@ from gridsentry.base.arrays import Flags
 from gridsentry.simulation.closed_lines import closed_lines
 from gridsentry.simulation.effects import Effect, GridEffect, LineConductance, LineResistance, Outage, SetPointShift
 from gridsentry.simulation.events.event import Event
-from gridsentry.simulation.set_points import SetPoints
+from gridsentry.simulation.set_points import PARTS_OF_POWER, SetPoints
 from gridsentry.simulation.tables import locate
 
 Timed = TypeVar("Timed", bound=Event)
@@ -78,7 +78,10 @@ def _changes(effects: list[Effect], set_points: SetPoints) -> Flags:
             table, row = locate(set_points.grid, effect.element)
             on = set_points.read(table, "in_service")[:, row]
             if table == "sgen" and isinstance(effect, Outage):
-                on = on & ((set_points.power(table, "p_mw") != 0) | (set_points.power(table, "q_mvar") != 0))[:, row]
+                on = on & (set_points.output(table, row) != 0)
+            elif table == "sgen" and isinstance(effect, SetPointShift) and effect.quantity in PARTS_OF_POWER:
+                shift = PARTS_OF_POWER[effect.quantity] * effect.shift
+                on = on & (set_points.output(table, row, shift) != set_points.output(table, row))
             changes |= on
         elif isinstance(effect, GridEffect):
             changes[:] = True

@@ -77,7 +77,7 @@ def test_a_balanced_feeder_gives_the_same_results_on_all_engines(tmp_path):
 def test_an_unbalanced_net_has_three_phases_unless_it_is_stored_in_format_1(village_file):
     table = {"grid": village_file, "steps": 2, "monitors": []}
     assert "bus.12.vm_c_pu" in run_scenario(table).measurements
-    for kept in ({"format": 1}, {"power_flow": {"phases": 1}}, {"power_flow": {"engine": "block"}}):
+    for kept in ({"format": 1}, {"power_flow": {"phases": 1}}, {"format": 1, "power_flow": {"engine": "block"}}):
         result = run_scenario(table | kept)
         assert "bus.12.vm_pu" in result.measurements
         assert ("format = 1" in result.scenario) == ("format" in kept)
@@ -256,3 +256,62 @@ def test_a_solar_unit_under_its_shape_keeps_its_power_factor_or_its_kvar_as_in_o
         context.ActiveCircuit.Solution.Solve()
         context.ActiveCircuit.SetActiveElement("pvsystem.roof")
         assert readings == pytest.approx(-context.ActiveCircuit.ActiveCktElement.TotalPowers / 1000, abs=1e-5)
+
+
+def test_an_unbalanced_net_is_solved_as_balanced_only_if_the_scenario_says_so(village_file):
+    def has_phases(power_flow, **keys):
+        table = {"grid": village_file, "steps": 1, "monitors": [], "power_flow": power_flow}
+        return "bus.12.vm_a_pu" in run_scenario(table | keys).measurements
+
+    with pytest.raises(InputError, match=r"unequal phases.*block.*`phases` = 1"):
+        has_phases({"engine": "block"})
+    assert has_phases({"engine": "timeseries"})
+    assert not has_phases({"engine": "block", "phases": 1})
+
+
+@pytest.mark.parametrize(
+    ("cell", "good", "bad"),
+    [
+        ("trafo.reg_a.tap_pos", 16, 17),
+        ("shunt.mill.step", 1, 0.5),
+        ("line.t2.in_service", 1, 2),
+        ("line.t2.in_service", 1, 0.5),
+        ("ext_grid.source.vm_set_pu", 1, 0),
+    ],
+)
+def test_a_profile_is_refused_for_what_a_set_point_is(tmp_path, cell, good, bad):
+    table = {"grid": str(ORCHARD), "steps": 3, "monitors": []}
+    with pytest.raises(InputError) as stepped:
+        Simulation(table).step({cell: bad})
+    pd.DataFrame({cell: [good, bad, good]}).to_csv(tmp_path / "profile.csv", index=False)
+    with pytest.raises(InputError, match="The profile, in step 1") as profiled:
+        run_scenario(table | {"background": {"profile": str(tmp_path / "profile.csv")}})
+    assert str(profiled.value).endswith(str(stepped.value))
+
+
+@pytest.mark.parametrize(
+    ("event", "start", "unit"),
+    [
+        ({"kind": "false_set_point", "delta_p_mw": 0.3}, 0, "MW"),
+        ({"kind": "false_set_point", "delta_p_mw": 0.6, "start": 1}, 1, "MW"),
+        ({"kind": "false_set_point", "delta_p_mw": 0.3, "start": 2}, 3, "MW"),
+        ({"kind": "false_set_point", "delta_p_mw": -0.9}, 1, "MW"),
+        ({"kind": "false_set_point", "delta_q_mvar": 0.9, "start": 1}, 1, "Mvar"),
+        ({"kind": "generator_trip"}, 1, "MW"),
+    ],
+)
+def test_the_truth_of_an_event_on_a_solar_unit_is_what_its_meter_shows(tmp_path, event, start, unit):
+    (tmp_path / "solar.dss").write_text(
+        "new circuit.c basekv=12.47 bus1=head\nnew line.l head end length=3 units=km\n"
+        "new loadshape.sun npts=4 interval=1 mult=[0.1 0.6 1 0.5]\n"
+        "new xycurve.loss npts=2 xarray=[0 9] yarray=[.9 .9]\n"
+        "new pvsystem.roof bus1=end kv=12.47 kva=400 pmpp=480 daily=sun effcurve=loss wattpriority=yes"
+    )
+    table = {"grid": str(tmp_path / "solar.dss"), "steps": 4, "step_seconds": 3600, "monitors": []}
+    channel = "sgen.roof.p_mw" if unit == "MW" else "sgen.roof.q_mvar"
+    table |= {"background": {"profile": "loadshapes"}, "meters": {"set": [channel], "noise": 0}}
+    result = run_scenario(table | {"events": [{"sgen": "roof", "start": 0} | event]})
+    moves = (result.measurements - run_scenario(table).measurements)[channel]
+    (truth,) = result.truth.itertuples()
+    assert (truth.start, truth.unit) == (start, unit) and moves.index[moves.abs() > 1e-4][0] == start
+    assert truth.size == pytest.approx(moves[start] * (-1 if event["kind"] == "generator_trip" else 1), abs=1e-5)

@@ -24,6 +24,10 @@ _RESERVED = re.compile(r"[.\s|+*?\[\]]")
 _HOLDS_VOLTAGE = "3"
 # A bus has no ground if its zero-sequence impedance is this many times its positive one, and this many ohms.
 FLOATING_RATIO, FLOATING_OHM = 100, 50
+# A transformer with less impedance than this, in percent on its own rating, stands for an ideal one.
+IDEAL_PERCENT = 0.5
+# What OpenDSS gives a switch. A line with no more than this, and no reactance, is a jumper.
+_SWITCH_OHM = 1e-3
 
 
 class Part(NamedTuple):
@@ -48,6 +52,8 @@ class Description:
         self._circuit, dss = circuit, circuit.dss
         self.parts: dict[str, list[Part]] = defaultdict(list)
         self.taps: dict[str, Tap] = {}
+        # The branches whose impedance is only a token: switches, jumpers, step regulators and ideal transformers.
+        self.ties: set[str] = set()
         # Of the solar units that hold one, as they were saved.
         self.power_factors: dict[str, float] = {}
         self._rows: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
@@ -128,6 +134,8 @@ class Description:
         for name in circuit.names("line"):
             lines.Name = name.partition(".")[2]
             resistances = lines.Rmatrix.reshape(lines.Phases, -1)
+            if lines.IsSwitch or (not lines.Xmatrix.any() and resistances.max() * lines.Length <= _SWITCH_OHM):
+                self.ties.add(name)
             self._add(
                 "line",
                 name,
@@ -149,6 +157,9 @@ class Description:
             side_of = dict(zip(np.argsort(-kv, kind="stable").tolist(), BRANCH_SIDES[table], strict=False))
             rated_ka = kva / kv / (1000 if circuit.element(name).NumPhases == 1 else 1000 * math.sqrt(3))
             regulator = self.regulators.get(name.partition(".")[2])
+            impedance = math.hypot(circuit.number(name, "%loadloss"), circuit.number(name, "xhl"))
+            if table == "trafo" and (impedance < IDEAL_PERCENT or (regulator and kv[0] == kv[1])):
+                self.ties.add(name)
             at = regulator[1] - 1 if regulator else 0 if ratio[0] != 1 and ratio[1] == 1 else 1
             step = (highest[at] - lowest[at]) / max(count[at], 1)
             position = round((ratio[at] - (highest[at] + lowest[at]) / 2) / step) if step else math.nan

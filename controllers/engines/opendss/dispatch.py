@@ -1,6 +1,5 @@
 """Telling a circuit's loads, units and sources their set points, step by step."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from gridsentry.base.arrays import Floats
 from gridsentry.controllers.engines.opendss.circuit import Circuit
 from gridsentry.controllers.engines.opendss.description import Description
+from gridsentry.controllers.engines.opendss.inverters import Inverters
 from gridsentry.simulation.effects import SetPointShift
 from gridsentry.simulation.set_points import SetPoints
 from gridsentry.simulation.tables import locate
@@ -29,9 +29,7 @@ class Dispatch:
         self._circuit, self._grid, self._loads = circuit, described.grid, circuit.dss.Loads
         self._names = {table: [part.name for part in described.parts[table]] for table in QUANTITIES}
         self._tables = [table for table, names in self._names.items() if names]
-        units = zip(self._names["sgen"], self._grid["sgen"]["p_mw"], self._grid["sgen"]["q_mvar"], strict=True)
-        factors = described.power_factors
-        self._inverters = {name: (factors[name], p_mw, q_mvar) for name, p_mw, q_mvar in units if name in factors}
+        self._inverters = Inverters(described)
         place = {name: number for number, name in enumerate(circuit.names("load"), 1)}
         self._places = np.array([place[name] for name in self._names["load"]], int)
         self._told = {table: self._wanted(SetPoints(self._grid, 1), table, ())[0] for table in self._tables}
@@ -91,16 +89,7 @@ class Dispatch:
         elif table == "gen":
             circuit.edit(name, kw=1000 * first, vpu=second)
         elif name.startswith("pvsystem."):
-            irradiance = 1000 * first / (circuit.number(name, "pmpp") or 1)
-            circuit.edit(name, irradiance=irradiance, **self._reactive(name, first, second))
+            self._inverters.tell(circuit, name, first, second)
         else:
             sign = -1 if table == "storage" else 1
             circuit.edit(name, kw=sign * 1000 * first, kvar=sign * 1000 * second)
-
-    def _reactive(self, name: str, p_mw: float, q_mvar: float) -> dict[str, float]:
-        """An inverter keeps its power factor while P and Q move together, so that Q ends where it cuts out."""
-        if name in self._inverters:
-            factor, saved_mw, saved_mvar = self._inverters[name]
-            if math.isclose(q_mvar * saved_mw, p_mw * saved_mvar) and (saved_mw or not q_mvar):
-                return {"pf": factor}
-        return {"kvar": 1000 * q_mvar}

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-import networkx as nx
 import numpy as np
 
 from gridsentry.base.arrays import Complexes, Flags, Floats
@@ -14,6 +13,7 @@ from gridsentry.controllers.engines.opendss.circuit import CONTROLS_OFF, Circuit
 from gridsentry.controllers.engines.opendss.description import Description
 from gridsentry.controllers.engines.opendss.dispatch import QUANTITIES
 from gridsentry.controllers.engines.opendss.feeder import Feeder
+from gridsentry.controllers.engines.opendss.inverters import Delivery
 from gridsentry.controllers.engines.opendss.script import read_script
 from gridsentry.controllers.engines.opendss.switchgear import POSITIONS, SWITCHED
 from gridsentry.controllers.injection import ABILITIES
@@ -28,6 +28,7 @@ from gridsentry.simulation.effects import (
     of_kind,
 )
 from gridsentry.simulation.engine import Block, Solution
+from gridsentry.simulation.set_points import DELIVERY
 from gridsentry.simulation.tables import locate
 
 _SET_POINTS = (
@@ -47,7 +48,7 @@ class OpenDssEngine:
         self._script, self.step_seconds = read_script(Path(path)), step_seconds
         self._circuit = Circuit(self._script)
         self._described = Description(self._circuit)
-        self.grid = self._described.grid
+        self.grid = {**self._described.grid, DELIVERY: Delivery(self._script, self._described)}
         self._steps_done = 0
 
     def channels(self) -> list[str]:
@@ -63,9 +64,10 @@ class OpenDssEngine:
         return None
 
     def start(self, channels: Sequence[str], meters: int) -> None:
-        statuses, operated = np.array([is_status(name) for name in channels], bool), self.operated()
+        statuses = np.array([is_status(name) for name in channels], bool)
+        self._operated = {name: place for place, name in enumerate(self.operated())}
         self._results, self._statuses = np.flatnonzero(~statuses), np.flatnonzero(statuses)
-        self._positions = [operated.index(channels[place]) for place in self._statuses.tolist()]
+        self._positions = [self._operated[channels[place]] for place in self._statuses.tolist()]
         self._readout = readout = phases.PhaseReadout(self.grid, [channels[place] for place in self._results.tolist()])
         self._feeder = Feeder(self._circuit, self._described, readout.terminals)
         self._volts = 1000 * self.grid["bus"]["vn_kv"].to_numpy()[:, None] / np.sqrt(3)
@@ -94,7 +96,7 @@ class OpenDssEngine:
 
     def solve(self, block: Block) -> Solution:
         feeder, steps = self._feeder, block.steps
-        voltages, currents, positions = self._phasors(feeder, block, self._steps_done)
+        (voltages,), (currents,), positions = self._phasors(feeder, block, self._steps_done)
         self._steps_done += steps
         solved, supplied = ~np.isnan(voltages[:, 0, 0]), feeder.switchgear.supplied
         values = np.empty((steps, len(self._results) + len(self._statuses)))
@@ -105,28 +107,28 @@ class OpenDssEngine:
 
     def signature(self, block: Block, effects: Sequence[GridEffect]) -> Floats:
         twin, shifts = self._twin, of_kind(effects, VoltageShift)
-        real, operated = [], {name: place for place, name in enumerate(self.operated())}
+        real, operated = [], self._operated
         now, then = self._feeder.positions, list(self._feeder.positions)
         for effect in effects:
             if isinstance(effect, SetPointShift) and (status := f"{effect.element}.{effect.quantity}") in operated:
                 then[operated[status]] += int(effect.shift)
             elif not isinstance(effect, VoltageShift):
                 real.append(effect)
-        found = []
-        for asked, controls, shifted in (
-            (block, now, ()),
-            (block._replace(effects=[*block.effects, *real]), then, shifts),
-        ):
-            voltages, currents, _ = self._phasors(twin, asked, controls=controls)
-            powers = self._powers(voltages, currents)
-            if shifted:
-                # The units' and loads' own meters stay as they are.
-                voltages, currents, _ = self._phasors(twin, asked, controls=controls, shifts=shifted)
-                moved = zip(self._readout.terminals, self._powers(voltages, currents), powers, strict=True)
-                powers = [new if one.table in ("bus", *phases.BRANCH_SIDES) else old for one, new, old in moved]
-            found.append(self._read(voltages, powers, twin.switchgear.supplied))
+        before = None
+        if real or then != now:
+            (voltages,), (currents,), _ = self._phasors(twin, block, controls=now)
+            before = self._read(voltages, self._powers(voltages, currents), twin.switchgear.supplied)
+        asked = block._replace(effects=[*block.effects, *real])
+        voltages, currents, _ = self._phasors(twin, asked, controls=then, shifts=shifts)
+        powers = self._powers(voltages[0], currents[0])
+        if before is None:
+            before = self._read(voltages[0], powers, twin.switchgear.supplied)
+        if shifts:
+            # The units' and loads' own meters stay as they are.
+            moved = zip(self._readout.terminals, self._powers(voltages[1], currents[1]), powers, strict=True)
+            powers = [new if one.table in ("bus", *phases.BRANCH_SIDES) else old for one, new, old in moved]
         moves = np.zeros((block.steps, len(self._results) + len(self._statuses)))
-        moves[:, self._results] = found[1] - found[0]
+        moves[:, self._results] = self._read(voltages[-1], powers, twin.switchgear.supplied) - before
         return moves
 
     @cached_property
@@ -144,37 +146,42 @@ class OpenDssEngine:
         controls: Sequence[int] | None = None,
         shifts: Sequence[VoltageShift] = (),
     ) -> tuple[Complexes, Complexes, Floats]:
-        """For each step, the buses' volts, the terminals' amperes, and where the controls stand."""
-        voltages = np.full((block.steps, len(self._volts), 3), np.nan, complex)
-        currents = np.zeros((block.steps, 3 * self._ends[-1]), complex)
+        """For each step, the buses' volts, the terminals' amperes, and where the controls stand.
+
+        The first axis of the phasors has them as solved and then, with any `shifts`, as shifted.
+        """
+        versions = 1 + bool(shifts)
+        voltages = np.full((versions, block.steps, len(self._volts), 3), np.nan, complex)
+        currents = np.zeros((versions, block.steps, 3 * self._ends[-1]), complex)
         positions = np.zeros((block.steps, len(feeder.positions)))
         feeder.arrange(block)
         if controls is not None:
             feeder.put_controls(controls)
         for step in range(block.steps):
             feeder.circuit.solution.dblHour = (first_step + step) * self.step_seconds / 3600
-            if (nodes := feeder.solve(step)) is not None:
-                for shift in shifts:
-                    self._shift(nodes, feeder.wiring.nodes, shift.during(step))
-                voltages[step], positions[step] = nodes[feeder.wiring.nodes], feeder.positions
+            if (nodes := feeder.solve(step)) is None:
+                continue
+            positions[step] = feeder.positions
+            for version in range(versions):
+                for shift in shifts if version else ():
+                    self._shift(feeder, nodes, shift.during(step))
+                voltages[version, step] = nodes[feeder.wiring.nodes]
                 if self._buses:
-                    currents[step] = feeder.wiring.currents(nodes)
-        return voltages, currents.reshape(block.steps, -1, 3), positions
+                    currents[version, step] = feeder.wiring.currents(nodes)
+        return voltages, currents.reshape(versions, block.steps, -1, 3), positions
 
-    def _shift(self, voltages: Complexes, nodes: np.ndarray, shift: VoltageShift) -> None:
-        """Buses that a closed switch joins move together."""
-        label = self.grid["bus"].index[locate(self.grid, shift.element)[1]]
-        rows = self.grid["bus"].index.get_indexer(list(nx.node_connected_component(self._switches, label)))
-        old = voltages[nodes[rows]]
-        size = np.abs(old) + shift.vm_pu * self._volts[rows] * (old != 0)
+    def _shift(self, feeder: Feeder, voltages: Complexes, shift: VoltageShift) -> None:
+        """Tied buses move together, since the least difference would drive absurd flows between them."""
+        bus = locate(self.grid, shift.element)[1]
+        rows, is_transformed = feeder.switchgear.tied_to(bus)
+        nodes = feeder.wiring.nodes
+        old, own = voltages[nodes[rows]], np.abs(voltages[nodes[bus]])
+        if is_transformed and own.any():
+            # Only one factor on all phases leaves the windings in balance, however they are connected.
+            size = np.abs(old) * (1 + shift.vm_pu * self._volts[bus] / own[own > 0].mean())
+        else:
+            size = np.abs(old) + shift.vm_pu * self._volts[rows] * (old != 0)
         voltages[nodes[rows]] = size * np.exp(1j * (np.angle(old) + np.radians(shift.va_degree)))
-
-    @cached_property
-    def _switches(self) -> nx.Graph:
-        lines, graph = self.grid["line"], nx.empty_graph(self.grid["bus"].index)
-        if len(lines):
-            graph.add_edges_from(lines.loc[lines["is_switch"] & lines["in_service"], ["from_bus", "to_bus"]].to_numpy())
-        return graph
 
     def _powers(self, voltages: Complexes, currents: Complexes) -> list[Complexes]:
         spans = zip(self._buses, self._ends, self._ends[1:], strict=False)

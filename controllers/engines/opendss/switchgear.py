@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from gridsentry.base.arrays import Flags
+from gridsentry.base.arrays import Flags, Integers
 from gridsentry.controllers.engines.opendss.circuit import Circuit
 from gridsentry.controllers.engines.opendss.description import Description, closed_steps, terminals
 from gridsentry.simulation.effects import PHASES
@@ -41,6 +41,7 @@ class Switchgear:
         self._capacitors = [name for table, name in operated if table == "shunt"]
         self._automatic = set(described.operated)
         self._asked: object = None
+        self._tied: tuple[Integers, Integers] | None = None
 
     def arrange(self, set_points: SetPoints, outages: Iterable[tuple[str, int, str]]) -> bool:
         """Switch as a block has it, given each outage's table, row and phases. Return whether anything moved."""
@@ -50,7 +51,7 @@ class Switchgear:
         asked = sorted(outages), {key: values.tobytes() for key, values in written.items()}, dict(set_points.named)
         if asked == self._asked:
             return False
-        self._asked = asked
+        self._asked, self._tied = asked, None
         on = {table: written.get((table, "in_service"), saved).copy() for table, saved in self._saved_on.items()}
         broken: dict[int, str] = {}
         for table, row, phases in asked[0]:
@@ -81,6 +82,17 @@ class Switchgear:
         """The buses without supply at the ends of open branches."""
         ends = [buses_at(self._grid, one, side)[~self.on[one]] for one, sides in BRANCH_SIDES.items() for side in sides]
         return [row for row in np.unique(np.concatenate(ends)).tolist() if not self.supplied[row]]
+
+    def tied_to(self, bus: int) -> tuple[Integers, bool]:
+        """The buses that closed ties join to this one, and whether a transformer is among those ties."""
+        if self._tied is None:
+            parts, ties = self._described.parts, self._described.ties
+            is_tie = {table: np.array([part.name in ties for part in parts[table]], bool) for table in BRANCH_SIDES}
+            on = {table: self.on[table] & is_tie[table] for table in BRANCH_SIDES}
+            islands = self._islands(on)
+            self._tied = islands, islands[buses_at(self._grid, "trafo", "hv")[on["trafo"]]]
+        islands, transforming = self._tied
+        return np.flatnonzero(islands == islands[bus]), islands[bus] in transforming
 
     def positions(self) -> list[int]:
         """Those of the taps and capacitors that the circuit's own controls operate."""
@@ -131,6 +143,11 @@ class Switchgear:
             element.Enabled = enabled
 
     def _find_supplied(self, on: Mapping[str, Flags]) -> Flags:
+        islands = self._islands(on)
+        return np.isin(islands, islands[buses_at(self._grid, "ext_grid")[on["ext_grid"]]])
+
+    def _islands(self, on: Mapping[str, Flags]) -> Integers:
+        """A number for each bus, which is the same for those that these branches join."""
         grid, count = self._grid, len(self._grid["bus"])
         ends = np.hstack(
             [
@@ -139,5 +156,4 @@ class Switchgear:
                 for side in sides[1:]
             ]
         )
-        islands = connected_components(coo_array((np.ones(ends.shape[1]), tuple(ends)), (count, count)), False)[1]
-        return np.isin(islands, islands[buses_at(grid, "ext_grid")[on["ext_grid"]]])
+        return connected_components(coo_array((np.ones(ends.shape[1]), tuple(ends)), (count, count)), False)[1]

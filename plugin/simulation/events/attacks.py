@@ -1,5 +1,6 @@
 """Attacks: false data that tells a consistent story, and false orders to a unit."""
 
+import cmath
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,7 +15,8 @@ from gridsentry.simulation.effects import Effect, ExtraPower, MeterReplay, Prete
 from gridsentry.simulation.elements import find_bus, find_unit, load_powers_mw
 from gridsentry.simulation.events.event import Choices, Event, nonzero, ramp
 from gridsentry.simulation.places import Places
-from gridsentry.simulation.tables import Grid, Label
+from gridsentry.simulation.set_points import DELIVERY, SetPoints
+from gridsentry.simulation.tables import Grid, Label, locate
 
 # A shift must leave a magnitude that can be one.
 MAX_DELTA_VM_PU = 0.5
@@ -178,6 +180,8 @@ class FalseSetPoint(Event):
     """A unit obeys a false order. Its meters show that, and its set points what the operator really sent."""
 
     kind = "false_set_point"
+    # By how much the whole order moves the output of an `sgen`, if its inverter does not follow it.
+    _delivered: complex | None = None
 
     def __init__(
         self,
@@ -212,8 +216,19 @@ class FalseSetPoint(Event):
     def settling_steps(self) -> int:
         return self.ramp_steps if self.ramp_steps > 1 else 0
 
+    def measure(self, set_points: SetPoints, row: int) -> None:
+        table, unit = locate(set_points.grid, str(self.element))
+        order, now = complex(self.delta_p_mw, self.delta_q_mvar), set_points.during(slice(row, row + 1))
+        self._delivered = None
+        if table == "sgen" and DELIVERY in set_points.grid:
+            (moved,) = now.output(table, unit, order) - now.output(table, unit)
+            self._delivered = None if cmath.isclose(moved, order) else complex(moved)
+
     def truth(self) -> dict[str, Any] | None:
         row, (_, size, unit) = super().truth(), self._shifts()[0]
+        if (moved := self._delivered) is not None:
+            is_active = moved.real and (self.delta_p_mw or not moved.imag)
+            size, unit = (moved.real, "MW") if is_active else (moved.imag, "Mvar")
         return row and row | {"size": size, "unit": unit}
 
     def _shifts(self) -> list[tuple[str, float, str]]:

@@ -12,7 +12,7 @@ from gridsentry.simulation.elements import find_element, find_unit, terminals
 from gridsentry.simulation.events.event import Choices, Event
 from gridsentry.simulation.places import Places
 from gridsentry.simulation.set_points import SetPoints
-from gridsentry.simulation.tables import Grid, Label
+from gridsentry.simulation.tables import Grid, Label, locate
 
 
 class GeneratorTrip(Event):
@@ -33,8 +33,7 @@ class GeneratorTrip(Event):
         return [Outage(f"{self.table}.{self.unit}")]
 
     def measure(self, set_points: SetPoints, row: int) -> None:
-        outputs = set_points.power(self.table, "p_mw")[:, set_points.grid[self.table].index.get_loc(self.unit)]
-        self._lost_mw = float(outputs[min(row, len(outputs) - 1)])
+        self._lost_mw = float(set_points.output(*locate(set_points.grid, str(self.element)))[row].real)
 
 
 class LineTrip(Event):

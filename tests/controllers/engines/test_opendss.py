@@ -328,6 +328,31 @@ def test_a_signature_is_the_change_with_the_controls_held():
     assert_equal(feeder.signature(ExtraPower("bus.pear", 0.4)), moves.dropna())
 
 
+@pytest.mark.parametrize(
+    "tie",
+    [
+        "transformer.t phases=3 buses=[a b] kvs=[12.47 12.47] kvas=[900 900] xhl=1\nnew regcontrol.r transformer=t",
+        "transformer.t buses=[a b] conns=[delta wye] kvs=[12.47 12.47] kvas=[5000 5000] xhl=0.01 %loadloss=0.001",
+        "line.t a b r1=1e-3 r0=1e-3 x1=0 x0=0 c1=0 c0=0 length=0.001",
+        "line.t a b switch=yes\nopen line.t 1",
+    ],
+    ids=["regulator", "ideal transformer", "jumper", "switch that was open"],
+)
+@pytest.mark.parametrize("bus", "ab")
+def test_a_pretended_voltage_drives_no_flow_through_a_tie(tmp_path, tie, bus):
+    (tmp_path / "tied.dss").write_text(
+        "new circuit.c basekv=12.47 bus1=head\nnew line.feed head a length=9\nnew line.on b end length=9\n"
+        f"new load.one bus1=end.1 phases=1 kv=7.2 kw=300\nnew {tie}\nset voltagebases=[12.47]\ncalcv"
+    )
+    feeder, is_line = Driven(OpenDssEngine(tmp_path / "tied.dss")), tie.startswith("line")
+    block = feeder.block(cells={"line.t.in_service": True} if is_line else {})
+    feeder.engine.solve(block)
+    moves = pd.Series(feeder.engine.signature(block, [VoltageShift(f"bus.{bus}", 0.2, 0.005)])[0], feeder.channels)
+    assert moves.filter(regex=rf"^bus\.{bus}\.vm_._pu").mean() == pytest.approx(0.005)
+    assert moves[["bus.a.va_a_degree", "bus.b.va_a_degree"]].tolist() == pytest.approx([0.2, 0.2])
+    assert moves.filter(regex=r"\.t\.[pq]_").abs().max() < 0.005 < abs(moves["line.feed.q_from_mvar"])
+
+
 def test_a_pretended_voltage_moves_only_its_own_bus_and_the_flows_there():
     feeder = Driven(OpenDssEngine(ORCHARD))
     before, moves = feeder.step(), feeder.signature(VoltageShift("bus.pear", 0.1, 0.002))
