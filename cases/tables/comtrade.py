@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gridsentry.base.arrays import Floats
+from gridsentry.base.arrays import Floats, wrapped
 from gridsentry.base.errors import InputError
 from gridsentry.base.extras import import_extra
 from gridsentry.base.limits import MAX_CHANNELS, MAX_TABLE_ROWS, check_limit
@@ -44,7 +44,9 @@ _ANGLE_SCATTERS = 5
 def read_comtrade(path: Path, options: TableOptions) -> Cells:
     """`path` is a .cfg with its .dat beside it, or a .cff."""
     header, text, data = _open(path, options)
-    times, analogs, statuses, notes = _samples(path, header, text, data)
+    # An absurd scale or rate gives gaps, or times that are refused.
+    with np.errstate(all="ignore"):
+        times, analogs, statuses, notes = _samples(path, header, text, data)
     names = _names(header)
     analog_names, status_names = names[: header.analog_count], names[header.analog_count :]
     if _has_waves(path, header, times):
@@ -84,15 +86,28 @@ def _open(path: Path, options: TableOptions) -> tuple[Any, str, bytes | None]:
         if not start or b"CFG" not in sections:
             raise InputError(f"{path} lacks its CFG or its DAT section. Export the record again.")
         content, data = sections[b"CFG"], rest[start.end() :]
-    # The library needs a fraction in each time.
-    text = re.sub(r"(?m)(, *\d+:\d\d:\d+) *$", r"\1.0", "\n".join(content.decode(options.encoding).splitlines()))
+    lines = [line.rstrip(", \t\x1a") for line in re.split(r"\r*\n|\r", content.decode(options.encoding))]
     header = _library().Cfg(ignore_warnings=True)
     with _blaming(path, "configuration"):
-        counts = [int(count) for count in re.findall(r"\d+", text.split("\n", 2)[1])]
-        check_limit(f"channels in {path}", max(counts), MAX_CHANNELS, "Export only those to watch.")
+        _, analogs, statuses = (int(count) for count in re.findall(r"\d+", lines[1]))
+        check_limit(f"channels in {path}", analogs + statuses, MAX_CHANNELS, "Export only those to watch.")
+        text = _completed(lines, analogs)
         header.read(text)
         check_size(str(path), header.sample_rates[-1][1], header.analog_count + header.status_count, MAX_TABLE_ROWS)
     return header, text, data
+
+
+def _completed(lines: list[str], analogs: int) -> str:
+    """The configuration with the empty fields filled in that relays leave, and that the library would stumble on."""
+    first = lines[0] if "," in lines[0] else f"{lines[0]},"
+    # An analog's fields after its multiplier are numbers, down to the last, which is P or S.
+    channels = [line.split(",") for line in lines[2 : 2 + analogs]]
+    filled = [",".join([*fields[:6], *(field.strip() or "0" for field in fields[6:])]) for fields in channels]
+    rest = "\n".join(lines[2 + analogs :]).rstrip()
+    rest = re.sub(r"(?m)(, *\d+:\d\d:\d+)$", r"\1.0", rest)
+    # The last lines of 2013, on the clock's zone and quality, are not used, and often incomplete.
+    rest = re.sub(r"(?ims)^( *(ASCII|BINARY|BINARY32|FLOAT32)\n[^\n]*)\n.*", r"\1", rest)
+    return "\n".join([first, lines[1], *filled, rest])
 
 
 @contextmanager
@@ -116,24 +131,31 @@ def _samples(path: Path, header: Any, text: str, data: bytes | None) -> tuple[Fl
         data = samples.read_bytes()
     is_text = header.ft.upper() == "ASCII"
     record = _library().Comtrade(ignore_warnings=True, use_numpy_arrays=True, use_double_precision=True)
-    with _blaming(path, "samples"), np.errstate(all="ignore"):
-        record.read(text, _tidy_lines(data, 2 + header.analog_count + header.status_count) if is_text else data)
+    with _blaming(path, "samples"):
+        if is_text:
+            present = len(lines := _tidy_lines(data, 2 + header.analog_count + header.status_count))
+        else:
+            analog_bytes = header.analog_count * (2 if header.ft.upper() == "BINARY" else 4)
+            present = len(data) // (8 + analog_bytes + 2 * math.ceil(header.status_count / 16))
+        record.read(text, lines if is_text else data)
     # The library leaves zeros where the file ends early.
-    times = np.trim_zeros(record.time, "b")
+    times = np.trim_zeros(record.time[:present], "b")
     if len(times) < 2 or not (np.diff(times) > 0).all():
         raise InputError(f"The samples of {path} are fewer than two, or not in time order. Is the .dat this record's?")
     notes = []
     if len(times) < len(record.time):
         notes.append(f"The record ends after {len(times):,} of its {len(record.time):,} samples.")
+    elif present > len(times):
+        notes.append(f"The configuration announces {len(times):,} samples. {present - len(times):,} more are left out.")
     analogs = np.empty((len(times), header.analog_count))
     for column, channel, values in zip(analogs.T, header.analog_channels, record.analog, strict=True):
         column[:] = values[: len(times)]
         if header.rev_year == "1991" and not is_text:
             # That year marks a missing sample with -1, which every wave passes through.
             column[np.isnan(column)] = channel.b - channel.a
-        column[np.isinf(column)] = np.nan
         if channel.pors.upper() == "S" and channel.primary > 0 and channel.secondary > 0:
             column *= channel.primary / channel.secondary
+        column[np.abs(column) > np.finfo(np.float32).max] = np.nan
     return times - times[0] * (not header.timestamp_critical), analogs, record.status, notes
 
 
@@ -201,7 +223,7 @@ def _per_cycle(
         if np.fmax.reduce(size) <= _WAVE_SHARE * np.fmax.reduce(np.abs(mean)):
             columns[f"{name}.mean"] = mean
         else:
-            angle = np.angle(phasor * np.exp(-2j * np.pi * hertz * channel.skew * 1e-6), deg=True)
+            angle = wrapped(np.angle(phasor, deg=True) - 360e-6 * hertz * np.nan_to_num(channel.skew), 360)
             columns[f"{name}.{MAGNITUDE}"] = size
             columns[f"{name}.{ANGLE}"] = np.where(size > _ANGLE_SCATTERS * noise, angle, np.nan)
     notes.append(f"Each row holds the RMS phasors of the {hertz:g} Hz cycle that ends at its time, in primary values.")

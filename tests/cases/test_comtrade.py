@@ -122,6 +122,30 @@ def test_a_missing_sample_costs_its_cycle_and_a_cut_file_its_end(tmp_path):
     assert "The record ends after 499 of its 600 samples." in table.notes
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b"-32767,32767", b","),
+        (b"1,1,P", b",,"),
+        (b"\r\n", b",\r\r\n"),
+        (b"ASCII\r\n1\r\n", b"ASCII\r\n1\r\n+1,+1\r\n\x1a"),
+        (b",", b" , "),
+    ],
+)
+def test_a_configuration_as_relays_write_it_gives_the_same_table(tmp_path, old, new):
+    path = write(tmp_path / "a.cfg", year="2013")
+    clean = read_table(path)
+    path.write_bytes(path.read_bytes().replace(old, new))
+    assert read_table(path).values.equals(clean.values) and read_table(path).time.equals(clean.time)
+
+
+@pytest.mark.parametrize("form", ["ASCII", *TYPES])
+def test_samples_beyond_those_announced_are_mentioned(tmp_path, form):
+    path = write(tmp_path / "a.cfg", form=form)
+    path.write_bytes(path.read_bytes().replace(b"1000,600", b"1000,450"))
+    assert "The configuration announces 450 samples. 150 more are left out." in read_table(path).notes
+
+
 def test_a_slow_record_is_taken_as_it_is(tmp_path):
     table = read_table(write(tmp_path / "a.cfg", ((30, 40),)))
     assert len(table.values) == 40 and table.names[0] == "Bay 1.UA"
