@@ -1,4 +1,4 @@
-"""Reading a month of one-second data, against plain pandas; and loading a SimBench grid, against simbench."""
+"""Reading a month of one-second data, against plain pandas."""
 
 import sys
 from collections.abc import Iterator
@@ -11,11 +11,9 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from benchmarks.harness import Row, cpu_seconds, run_process
-from gridsentry.cases import load_grid
 from gridsentry.cases.tables import read_table
 
 ROWS, CHANNELS = 30 * 86_400, 10
-SIMBENCH_CODE = "1-MV-rural--0-sw"
 
 
 def rows() -> Iterator[Row]:
@@ -32,11 +30,6 @@ def rows() -> Iterator[Row]:
             long,
             "pd.read_csv(path, parse_dates=['time']).pivot(index='time', columns='tag', values='value')",
         )
-    import simbench
-
-    ours = cpu_seconds(lambda: load_grid(SIMBENCH_CODE), 2)
-    theirs = cpu_seconds(lambda: simbench.get_simbench_net(SIMBENCH_CODE), 2)
-    yield Row(f"load {SIMBENCH_CODE}", ours, "s", "get_simbench_net", theirs, ratio_at_least=2)
 
 
 def _compare(work: str, path: Path, peer: str) -> Iterator[Row]:

@@ -1,7 +1,6 @@
 import gc
 import logging
 import os
-import pickle
 
 # Test workers share the cores, so BLAS threads would only fight. This must precede numpy's import.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -12,31 +11,19 @@ os.environ.setdefault("NUMBA_DISABLE_JIT", "1")
 import pytest
 from click.testing import CliRunner
 from hypothesis import settings
-from pandapower import pandapowerNet
+from shortcuts import take_shortcuts
+
+from gridsentry.base.garbage import collect_seldom
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+collect_seldom()
+take_shortcuts()
 
 
 def pytest_collection_finish():
     """The libraries' objects live to the end, so the garbage collector need not go through them again and again."""
     gc.freeze()
-    gc.set_threshold(20_000)
-
-
-def _remembered(create_tables):
-    """pandapower builds the same empty tables several times for each net that it loads, at 0.15 s a time."""
-    known = {}
-
-    def create(structure):
-        if (key := repr(structure)) not in known:
-            known[key] = pickle.dumps(create_tables(structure))
-        return pickle.loads(known[key])
-
-    return staticmethod(create)
-
-
-pandapowerNet.create_dataframes = _remembered(pandapowerNet.create_dataframes)
 
 
 @pytest.fixture(autouse=True)

@@ -37,12 +37,18 @@ def load_grid(name_or_path: str | Path, folder: Path = Path()) -> pandapowerNet:
     if is_feeder(name):
         raise InputError(f"{name} is an OpenDSS feeder, and no pandapower net. Name it as a scenario's `grid`.")
     if is_simbench_code(name):
-        from gridsentry.cases.grids.simbench_grids import load_simbench
-
-        return load_simbench(name)
+        return _load_simbench(name)
     if is_grid_file(name):
         return _load_file(folder / Path(name).expanduser())
     return _build_named(name)
+
+
+def _load_simbench(code: str) -> pandapowerNet:
+    import simbench
+
+    if code not in (codes := simbench.collect_all_simbench_codes()):
+        raise unknown("SimBench code", code, codes)
+    return simbench.get_simbench_net(code)
 
 
 def _load_file(path: Path) -> pandapowerNet:

@@ -1,7 +1,7 @@
 """Intervals from drawing seeds with replacement. Every contender gets the same draws, which pairs them."""
 
 import numpy as np
-from scipy.special import betaincinv, ndtr, stdtrit
+from scipy.special import ndtr, stdtrit
 
 from gridsentry.base.arrays import Floats
 from gridsentry.base.seeds import random_stream
@@ -47,6 +47,8 @@ class Bootstrap:
 
 def exact_bounds(successes: float, trials: float) -> tuple[float, float]:
     """Clopper and Pearson's interval for a share of independent trials."""
-    low = betaincinv(successes, trials - successes + 1, _TAIL) if successes else 0
-    high = betaincinv(successes + 1, trials - successes, 1 - _TAIL) if successes < trials else 1
+    # scipy.stats takes a quarter of a second to import.
+    from scipy.stats import binomtest
+
+    low, high = binomtest(int(successes), int(trials)).proportion_ci(CONFIDENCE)
     return float(low), float(high)

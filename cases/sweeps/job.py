@@ -13,6 +13,7 @@ from typing import Any
 
 from gridsentry import __version__
 from gridsentry.base.errors import InputError
+from gridsentry.base.garbage import collect_seldom
 from gridsentry.cases.sweeps.design import Run
 
 # A Dask worker may have many threads. Runs hold the interpreter anyway, and they share its loggers and BLAS.
@@ -68,6 +69,7 @@ def run_job(job: Job) -> Outcome:
 
 def warm_up() -> None:
     """In a process of our own, import what every run needs."""
+    collect_seldom()
     import gridsentry.cases.runner  # noqa: F401
 
     # The collector would otherwise go through all of that again and again.

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from datetime import datetime, time, timedelta, timezone
+from datetime import datetime, timedelta, timezone
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dateutil import parser as date_parser
 
-from gridsentry.cases.tables.cells import Cells, Column, is_text
+from gridsentry.cases.tables.cells import Cells, Column, is_text, mask
 from gridsentry.cases.tables.options import TableOptions
 
 SECOND = 10**9
@@ -18,6 +18,7 @@ DAY = 86_400 * SECOND
 # Keys of a Series' `attrs`: UTC times without a zone, and UTC times that were written with several offsets.
 EPOCH, MIXED_OFFSETS = "epoch", "mixed offsets"
 
+_HALF_DAY = pd.Timedelta(hours=12)
 # No date and time has more characters.
 _LONGEST = 80
 _THREE_NUMBERS = re.compile(r"\D*(\d{1,4})([-/. ]) ?(\d{1,2})\2 ?(\d{1,4})\D*")
@@ -46,12 +47,13 @@ _MOMENT = re.compile(
     rf"([A-Za-z]+,? )?({_DATE})\.?([ T_,:].*)?|(.*[ \d]T?)?\d:\d\d(\b.*|Z|[AP]M)?"
     r"|\d\d?h\d\d|\d\d? ?[AP]M|\d{8}[T _]\d{2,6}Z?|(19|20)\d\d-[01]\d"
 )
-_CLOCK = re.compile(
-    r"T?(?P<hour>\d{1,6}):(?P<minute>[0-5]\d)(:(?P<second>[0-5]\d|60)([.,:](?P<fraction>\d+))?)?"
-    r" ?((?P<half>[AP])\.?M\.?)?"
-    r" ?(?P<utc>Z|UTC|GMT)? ?((?P<sign>[-+])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?( ?\(?[A-Z/]{2,9}\)?)?",
-    re.IGNORECASE,
+# For Arrow, which takes only named groups.
+_CLOCK = (
+    r"(?i)^T?(?P<hour>\d{1,6}):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d|60)(?:[.,:](?P<fraction>\d{1,9})\d*)?)?"
+    r" ?(?:(?P<half>[AP])\.?M\.?)?"
+    r" ?(?P<zone>(?:Z|UTC|GMT)? ?(?:[-+]\d\d?:?(?:\d\d)?)?)(?: ?\(?[A-Z/]{2,9}\)?)?$"
 )
+_OFFSET = re.compile(r"([-+])(\d\d?):?(\d\d)?$")
 _MANY_HOURS = re.compile(r"\d{3,6}:[\d:.,]+")
 # Spellings that are first turned into "date hh:mm...": a period by its start, and those with other signs or order.
 _RESPELLINGS = (
@@ -96,8 +98,7 @@ def to_times(cells: Cells, name: str, options: TableOptions) -> pd.Series:
         if pc.any(pc.match_substring_regex(text[:1000], pattern)).as_py():
             text = pc.replace_substring_regex(text, pattern, replacement)
     (days, day_codes), (clocks, clock_codes) = _split(text)
-    readings = [*map(_read_clock, clocks), (None, None)]
-    of_day = pd.to_timedelta(pd.array([reading[0] for reading in readings], dtype="Int64"))
+    of_day, shifts = _read_clocks(pa.array(clocks, pa.string()))
     has_day = np.array([*map(bool, days), False])[day_codes]
     if not has_day.any() or np.count_nonzero(has_day) < np.count_nonzero(day_codes >= 0) / 2:
         return pd.Series(of_day[clock_codes]).mask(has_day)
@@ -105,12 +106,11 @@ def to_times(cells: Cells, name: str, options: TableOptions) -> pd.Series:
     of_day = of_day.where(of_day <= pd.Timedelta(DAY))
     dates = _read_days(cells, name, days, day_codes, options)
     times = pd.Series(dates[day_codes] + of_day[clock_codes])
-    offsets = {offset for _, offset in readings if offset is not None}
-    if not offsets:
+    offsets = shifts.dropna().unique()
+    if offsets.empty:
         return times
     if len(offsets) == 1:
-        return times.dt.tz_localize(timezone(timedelta(minutes=offsets.pop())))
-    shifts = pd.to_timedelta([offset for _, offset in readings], unit="min")
+        return times.dt.tz_localize(timezone(offsets[0].to_pytimedelta()))
     times = (times - shifts[clock_codes]).dt.tz_localize("UTC")
     times.attrs[MIXED_OFFSETS] = True
     return times
@@ -180,26 +180,25 @@ def _distinct(parts: Column) -> tuple[list[str], np.ndarray]:
     return texts, pc.fill_null(encoded.indices, -1).to_numpy()
 
 
-def _read_clock(text: str) -> tuple[int | None, int | None]:
-    """Nanoseconds since midnight, and minutes ahead of UTC if the text says. A zone's name is passed over."""
-    if len(text) == len("hh:mm:ss"):
-        with suppress(ValueError):
-            plain = time.fromisoformat(text)
-            if not plain.tzinfo:
-                return (3600 * plain.hour + 60 * plain.minute + plain.second) * SECOND, None
-    clock = _CLOCK.fullmatch(text)
-    if clock is None:
-        return None, None
-    hour = int(clock["hour"])
-    if clock["half"]:
-        hour = hour % 12 + 12 * (clock["half"] in "Pp")
-    seconds = 3600 * hour + 60 * int(clock["minute"]) + int(clock["second"] or 0)
-    offset = 0 if clock["utc"] else None
-    if clock["sign"]:
-        offset = int(clock["sign"] + "1") * (60 * int(clock["hours"]) + int(clock["minutes"] or 0))
-    if abs(offset or 0) >= 24 * 60:
-        return None, None
-    return seconds * SECOND + int((clock["fraction"] or "").ljust(9, "0")[:9]), offset
+def _read_clocks(clocks: pa.Array) -> tuple[pd.TimedeltaIndex, pd.TimedeltaIndex]:
+    """The time since midnight, and that ahead of UTC if the text says. A last entry stands for no clock."""
+    found = pc.extract_regex(pa.concat_arrays([clocks, pa.nulls(1, pa.string())]), _CLOCK)
+    hour, minute, second, fraction, half, zone = found.flatten()
+    whole = pc.binary_join_element_wise(hour, minute, pc.utf8_lpad(second, 2, "0"), ":")
+    plain = pc.binary_join_element_wise(whole, pc.utf8_rpad(fraction, 1, "0"), ".")
+    of_day = pd.to_timedelta(plain.to_numpy(zero_copy_only=False))
+    is_afternoon, has_half = (mask(pc.match_substring_regex(half, letters)) for letters in ("[Pp]", "."))
+    of_day = of_day.where(~has_half, of_day % _HALF_DAY + _HALF_DAY * pd.Index(is_afternoon.astype(int)))
+    zones = zone.dictionary_encode(null_encoding="encode")
+    offsets = pd.to_timedelta(list(map(_offset, zones.dictionary.to_pylist())))[zones.indices.to_numpy()]
+    is_absurd = abs(offsets) >= 2 * _HALF_DAY
+    return of_day.where(~is_absurd), offsets.where(~is_absurd)
+
+
+def _offset(zone: str | None) -> timedelta | None:
+    if stated := _OFFSET.search(zone or ""):
+        return int(stated[1] + "1") * timedelta(hours=int(stated[2]), minutes=int(stated[3] or 0))
+    return timedelta(0) if (zone or "").strip() else None
 
 
 def _read_days(cells: Cells, name: str, days: list[str], codes: np.ndarray, options: TableOptions) -> pd.DatetimeIndex:

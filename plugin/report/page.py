@@ -12,6 +12,7 @@ Every value is escaped, so users' text needs no care.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -48,11 +49,17 @@ class Table:
 
 def render_page(template: Path, title: str, subtitle: str = "", **values: object) -> str:
     """Render a template file, which may extend and import the shared ones."""
-    environment = Environment(
-        loader=FileSystemLoader([template.parent, TEMPLATES]),
+    page = _environment(template.parent).get_template(template.name)
+    return page.render(title=title, subtitle=subtitle, version=__version__, **values)
+
+
+@cache
+def _environment(folder: Path) -> Environment:
+    """It keeps the templates that it has compiled."""
+    return Environment(
+        loader=FileSystemLoader([folder, TEMPLATES]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return environment.get_template(template.name).render(title=title, subtitle=subtitle, version=__version__, **values)

@@ -48,16 +48,6 @@ def test_a_randomly_built_grid_is_always_the_same():
     pd.testing.assert_frame_equal(load_grid("create_kerber_landnetz_kabel_1").line, first.line)
 
 
-def test_simbench_grids_are_those_of_simbench():
-    code = "1-LV-rural1--2-no_sw"
-    ours, theirs = load_grid(code), simbench.get_simbench_net(code)
-    for name, table in theirs.items():
-        if isinstance(table, pd.DataFrame):
-            pd.testing.assert_frame_equal(ours[name], table)
-    for name, table in theirs.profiles.items():
-        pd.testing.assert_frame_equal(ours.profiles[name], table, check_dtype=False)
-
-
 def test_each_element_follows_the_profile_of_its_own_kind(tmp_path):
     net, draw = load_grid("case9"), np.random.default_rng(0)
     pp.create_sgens(net, [4, 5], 3.0)

@@ -141,7 +141,7 @@ def test_asymmetric_loads_serve_a_profile_a_campaign_and_the_default_noise_as_lo
 def test_a_trip_of_an_idle_unit_is_refused():
     trip = {"kind": "generator_trip", "sgen": 0, "start": 4}
     with pytest.raises(InputError, match=r"sgen\.0 is idle at step 4"):
-        run(RECORDING, grid="1-LV-rural1--0-sw", events=[trip])
+        run(RECORDING, grid="1-LV-rural1--1-sw", events=[trip])
 
 
 def test_a_grid_that_never_solves_is_refused():

@@ -95,8 +95,10 @@ def test_two_seeds_that_nearly_agree_prove_little():
 
 
 @pytest.mark.parametrize("hits", [0, 7, 30])
-def test_exact_bounds_are_scipys(hits):
-    assert exact_bounds(hits, 30) == pytest.approx(tuple(stats.binomtest(hits, 30).proportion_ci()))
+def test_exact_bounds_leave_a_fortieth_in_each_tail(hits):
+    low, high = exact_bounds(hits, 30)
+    assert stats.binom.sf(hits - 1, 30, low) == pytest.approx(0.025) if hits else low == 0
+    assert stats.binom.cdf(hits, 30, high) == pytest.approx(0.025) if hits < 30 else high == 1
 
 
 def tally(seeds=1, counts=None, **counters):
