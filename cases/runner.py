@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError
 from gridsentry.base.notes import Notes, noted
 from gridsentry.cases.campaign import draw_campaign
-from gridsentry.cases.engines import open_engine, open_run
+from gridsentry.cases.engines import LOOP, NET_ENGINES, open_engine, open_run
 from gridsentry.cases.factor_table import read_factors
 from gridsentry.cases.profiles import make_profile
 from gridsentry.cases.scenario.backgrounds import random_backgrounds
@@ -16,16 +17,19 @@ from gridsentry.cases.scenario.load import ScenarioSource, input_files, load_sce
 from gridsentry.cases.scenario.monitors import build_monitors, resolved_tables
 from gridsentry.cases.scenario.schema import Scenario
 from gridsentry.cases.scenario.sections import at_key
+from gridsentry.controllers.engines.responses import EngineResponses
 from gridsentry.results.caveats import attach_notes
 from gridsentry.results.result import Result, attach_time
 from gridsentry.runs.observing import Observing
 from gridsentry.runs.recorder import check_meters
 from gridsentry.settings import BUDGET_KEYS
-from gridsentry.simulation.engine import Block
+from gridsentry.simulation.engine import Block, Engine
 from gridsentry.simulation.meters import Meters
 from gridsentry.simulation.places import Places
 from gridsentry.simulation.set_points import SetPoints
 from gridsentry.simulation.tampering import Tamperer
+
+BLOCK = NET_ENGINES[1][0]
 
 
 def run_scenario(source: ScenarioSource, plugins: Mapping[str, type] | None = None) -> Result:
@@ -66,6 +70,7 @@ class Study:
             baseline_steps=scenario.baseline,
             factors=factors,
             step_seconds=profile.step_seconds,
+            locate=scenario.locate and (self.engine in (LOOP, BLOCK) or three_phase_responses(scenario)),
             **scenario.model_dump(include=shared),
         )
         self.plan = loop.observe(observing)
@@ -115,8 +120,16 @@ class Study:
             check_effects(self.grid, events[: len(scenario.events)], self.profile.writer)
 
 
+def three_phase_responses(scenario: Scenario) -> EngineResponses:
+    return EngineResponses(partial(_engine_of, scenario), scenario.model_error, scenario.seed)
+
+
+def _engine_of(scenario: Scenario) -> Engine:
+    return open_engine(scenario)[1]
+
+
 def _solve_as_loaded(scenario: Scenario, channels: list[str]) -> Floats:
-    engine = open_engine(scenario)[1]
+    engine = _engine_of(scenario)
     engine.start(channels, len(channels))
     solution = engine.solve(Block(SetPoints(engine.grid, 1)))
     if not solution.solved[0]:

@@ -20,6 +20,7 @@ from gridsentry.base.seeds import random_stream
 from gridsentry.controllers.model_devices import copy_of_grid, devices
 from gridsentry.controllers.model_options import BRANCH_OPTIONS, in_force, model_options
 from gridsentry.grid.model import Branches, GridModel, Switch, TapChanger, scale_impedances
+from gridsentry.simulation.elements import bus_names
 
 # The ends that channels name, for each block of rows that pandapower gives a table's branches.
 SIDES = {
@@ -68,6 +69,7 @@ def grid_model(net: pandapowerNet, model_error: float = 0.0, seed: int = 0, **op
         tap_changers=_tap_changers(whole, ppc, rows, branches, "tap")
         | _tap_changers(whole, ppc, rows, branches, "tap2"),
         devices=tuple(devices(net, options)),
+        names=tuple(bus_names(net)),
     )
 
 

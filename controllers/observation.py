@@ -12,6 +12,7 @@ from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError
 from gridsentry.channels import is_status
 from gridsentry.controllers.attack import Attacker
+from gridsentry.controllers.engines.responses import net_responses
 from gridsentry.controllers.event import Event
 from gridsentry.controllers.model import NominalGrid
 from gridsentry.controllers.readout import Readout
@@ -37,10 +38,13 @@ class Observation:
         if stage.phases == 3:
             observer.refuse_grid_readers()
         events = sorted((one for one in stage.members if isinstance(one, Event)), key=lambda one: one.index)
-        has_model = stage.phases == 1 and observer.grid_readers()
+        has_model = stage.phases == 1 and observer.needs_model
         self._grid = NominalGrid(net, observer.model_error, observer.seed) if has_model else None
         model = self._grid.model if self._grid else None
-        self.recorder = Recorder(observer, plan, net, events, stage.steps, stage.labels, model)
+        locate = observer.locate
+        if locate is True and stage.phases == 3:
+            locate = net_responses(net, {}, observer.model_error, observer.seed)
+        self.recorder = Recorder(observer, plan, net, events, stage.steps, stage.labels, model, locate)
         self._readout: Readout | ThreePhaseReadout = (
             ThreePhaseReadout(net, plan.own, len(plan.channels), stage.injection.edits)
             if stage.phases == 3
@@ -60,7 +64,7 @@ class Observation:
         if not options.get("ac", True) or (options.get("mode") == "pf_3ph") != (self._stage.phases == 3):
             raise InputError("The meters need one AC power flow as `run`: runpp, fast_power_flow or runpp_3ph.")
         true = self._readout.results(net)
-        state = self._state_readout.results(net)[None] if self._grid else None
+        state = self._state_readout.results(net)[None] if self.recorder.state_names else None
         self._snapshot = true, self._tampering(net, true) if self._stage.acts else None, state
 
     def record(self, net: pandapowerNet) -> None:

@@ -35,6 +35,7 @@ class Observer(Observing, StageController):
     `baseline_steps` defaults to half the run, and at most 500. `factors` is a table of outside series by step.
     `on_detection` is called at the end of the step, and may edit the net.
     `model_error` is the relative error of line r and x in the grid model that monitors get.
+    With `locate`, each change is matched against the signatures of that model.
     """
 
     # First of all, to see the net before any profile is written, and the results before others finish.
@@ -119,6 +120,7 @@ class Observer(Observing, StageController):
                 for name, monitor in self.monitors.items()
                 if is_ours(monitor)
             ],
+            "locate": bool(self.locate),
             "meters": asdict(self.meters),
             "factors": self.factors.to_dict() if self.factors else None,
         }

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from copy import copy, deepcopy
 from dataclasses import replace
+from functools import partial
 from threading import RLock
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -38,6 +39,8 @@ from gridsentry.watch import Watch
 
 if TYPE_CHECKING:
     from gridsentry.grid.model import GridModel
+    from gridsentry.location.locator import Locator
+    from gridsentry.location.response import Responses
 
 # No meter reads more. Loggers write such numbers for "no value", and their squares overflow.
 MAX_READING = 1e30
@@ -53,6 +56,7 @@ class Sentry:
     channels that are possible causes and not meters. `elements` says which element stands for another in a
     finding, such as {"load.97": "bus.116"}. `keep_steps` bounds the per-step logs; counts stay exact.
     `operations` has a row for a status and a column for a meter: how far one step of that status moves it.
+    With `locate`, each change is matched against the signatures of the `grid`, or of a three-phase grid's `Responses`.
 
     A monitor serves one Sentry at a time. Once another takes it, this one keeps its result and takes no more steps.
     """
@@ -75,6 +79,7 @@ class Sentry:
         factors: Iterable[str] = (),
         elements: Mapping[str, str] | None = None,
         operations: pd.DataFrame | None = None,
+        locate: bool | Responses = False,
     ) -> None:
         self.monitors = named_monitors(monitors)
         self.channels = checked_channels(channels)
@@ -88,6 +93,9 @@ class Sentry:
         if operations is not None:
             select_channels(operations.index, list(filter(is_status, self.channels)), "status in `operations`")
             select_channels(operations.columns, self.channels, "channel in `operations`")
+        if locate is True and grid is None:
+            raise InputError("`locate` needs the `grid`. Build it with gridsentry.controllers.grid_model(net).")
+        self._locate = locate
         self._order = ChannelOrder(self.channels)
         self._steps = StepRecord()
         self._readings = StepLog((len(self.channels),), keep_steps)
@@ -311,7 +319,8 @@ class Sentry:
                 name: np.nan_to_num(row.reindex(meters).to_numpy(float)) for name, row in self._operations.items()
             },
         )
-        watches = []
+        watches, held = [], [name for name in self.channels if name in others]
+        locator = _locators(self._locate, self._grid, meters, held)
         for name, monitor in self.monitors.items():
             shown = getattr(monitor, "reads_statuses", False)
             context = replace(
@@ -322,8 +331,8 @@ class Sentry:
                 random=random_stream(self._seed, "monitor", name),
                 hold_steps=getattr(monitor, "hold_steps", None) or self._hold_steps,
             )
-            feed = Feed(monitor, context, [name for name in self.channels if name in others], statuses)
-            watches.append(Watch(name, monitor, context, feed, self._keep))
+            feed = Feed(monitor, context, held, statuses)
+            watches.append(Watch(name, monitor, context, feed, self._keep, locator()))
         return watches
 
     def _fit(self) -> None:
@@ -341,3 +350,17 @@ class Sentry:
             for watch in self._watches:
                 watch.fit(self._conditioner, steps)
         del self._conditioner.meters, self._conditioner.held
+
+
+def _locators(
+    locate: bool | Responses, grid: GridModel | None, meters: tuple[str, ...], held: list[str]
+) -> Callable[[], Locator | None]:
+    """What makes one for each monitor. They share their signatures."""
+    if not locate:
+        return lambda: None
+    # Only now, since a run without a grid needs none of its mathematics.
+    from gridsentry.location.locator import Atlases, Locator
+    from gridsentry.location.model_response import ModelResponses
+
+    responses = ModelResponses(cast("GridModel", grid)) if locate is True else locate
+    return partial(Locator, Atlases(responses, meters, held))

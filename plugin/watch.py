@@ -1,12 +1,14 @@
 """One monitor at work: its feed, its alarm and its logs."""
 
+from __future__ import annotations
+
 import logging
 import math
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,6 +26,9 @@ from gridsentry.feed import Feed
 from gridsentry.monitors.kinds import kind_of, parameters_of
 from gridsentry.protocol import Context, Episode, Monitor
 
+if TYPE_CHECKING:
+    from gridsentry.location.locator import Locator
+
 logger = logging.getLogger(__name__)
 
 
@@ -38,7 +43,9 @@ class Logs(NamedTuple):
 class Watch:
     """Runs a monitor through its hooks. One that raises is stopped and named in `error`; its logs stay."""
 
-    def __init__(self, name: str, monitor: Monitor, context: Context, feed: Feed, keep_steps: int | None):
+    def __init__(
+        self, name: str, monitor: Monitor, context: Context, feed: Feed, keep_steps: int | None, locator: Locator | None
+    ):
         self.name, self.monitor = name, monitor
         self.episodes: list[Episode] = []
         self._bad_data = BadData(name, context.meters, self.episodes, context.hold_steps)
@@ -48,7 +55,7 @@ class Watch:
         self.verdicts = StepLog((3,), keep_steps)
         self._series: dict[str, StepLog] = {}
         self._final_logs: Logs | None = None
-        self._fitted = False
+        self._fitted, self._locator = False, locator
         self._latest: deque[tuple[int, Floats]] | None = None
         self._learn = getattr(monitor, "learn", None)
         self._own_series = getattr(monitor, "series", None)
@@ -133,6 +140,9 @@ class Watch:
             if self._alarm.cleans:
                 feed.take_out_changes()
                 self._latest = deque(maxlen=context.hold_steps)
+        # A monitor that follows its own changes on a model of the grid also diagnoses them.
+        if self._locator and (isinstance(self._alarm, Tracker) or not getattr(monitor, "reads_grid", False)):
+            self._locator.fit(feed.forecaster or feed.follow_changes(conditioned))
         if hasattr(monitor, "baseline_series"):
             series = monitor.baseline_series()
             for row in range(len(steps)):
@@ -140,6 +150,8 @@ class Watch:
 
     def _update(self, row: int, step: int, sample: Sample) -> Sequence[Episode]:
         alarm, feed, bad_data = self._alarm, self._feed, self._bad_data
+        if self._locator:
+            self._locator.give_back()
         values = feed.next(sample)
         score, threshold = float(self.monitor.score(values)), alarm.threshold
         opened: Sequence[Episode] = ()
@@ -155,6 +167,8 @@ class Watch:
                     self._refit(alarm.stale)
         if sample.losses or bad_data.open:
             opened = [*opened, *bad_data.follow(row, step, sample.losses)]
+        if self._locator:
+            self._locator.follow(step, sample, opened, bad_data.open)
         self.verdicts.write(row, (score, threshold, bool(alarm.open or bad_data.open)))
         if self._own_series:
             self._log_series(row, self._own_series())

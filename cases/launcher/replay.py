@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @click.option("--ignore", multiple=True, metavar="COLUMN", help="Leave out this column, or a pattern such as 'Flag*'.")
 @click.option("--factor", "factors", multiple=True, metavar="COLUMN", help="A possible cause, for ring to rank.")
 @click.option("--truth", metavar="FILE", help="Score against these events: a start each, by step or by time.")
-@click.option("--grid", metavar="GRID", help="The grid, by name or file, for wls and fcm to diagnose with.")
+@click.option("--grid", metavar="GRID", help="The grid, by name or file, to locate and diagnose each change on.")
 @click.option(
     "--noise",
     multiple=True,

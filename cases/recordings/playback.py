@@ -117,6 +117,7 @@ class Playback:
             keep_steps=settings.keep_steps,
             factors=settings.meters.factors,
             elements=self._site.elements,
+            locate=self._site.locate,
         )
         given = (Path(source).absolute() for source in (*sources, truth, tag_map) if isinstance(source, str | PathLike))
         self._inputs = (*given, *settings.input_files())

@@ -29,6 +29,8 @@ class ReplaySettings(Monitoring):
     resample: str | None = None
     ignore: list[str] = Field(default_factory=list)
     grid: str | None = None
+    # With a grid, changes are located unless this is false.
+    locate: bool | None = None
     # For the grid's model.
     power_flow: PowerFlow | None = None
     step_seconds: Positive | None = None

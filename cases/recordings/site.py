@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from gridsentry.base.errors import InputError, unknown
+from gridsentry.base.notes import warn
 from gridsentry.cases.grids import load_grid
 from gridsentry.cases.grids.feeders import feeder_path, is_feeder
 from gridsentry.cases.recordings.settings import ReplaySettings
@@ -19,6 +22,9 @@ if TYPE_CHECKING:
     from pandapower import pandapowerNet
 
     from gridsentry.grid.model import GridModel
+    from gridsentry.location.response import Responses
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -28,35 +34,64 @@ class Site:
     model: GridModel | None = None
     elements: dict[str, str] = field(default_factory=dict)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    locate: Responses | bool = False
 
 
 def site_of(
     settings: ReplaySettings, net: pandapowerNet | None, monitors: Mapping[str, Monitor], channels: Sequence[str]
 ) -> Site:
     if net is None and settings.grid is None:
+        if settings.locate:
+            raise InputError("`locate` needs the grid. Give it with --grid.")
         return Site()
     # Only now, since a recording without a grid needs no pandapower.
     from gridsentry.controllers.engines.opendss.engine import OpenDssEngine
+    from gridsentry.controllers.engines.responses import EngineResponses
     from gridsentry.simulation.elements import buses_of_elements
     from gridsentry.simulation.layout import layout_tables
 
     needed = [name for name, monitor in monitors.items() if getattr(monitor, "reads_grid", False)]
+    locate: Responses | bool = False
     if net is None and is_feeder(name := str(settings.grid)):
         if refused := [one for one in needed if getattr(monitors[one], "needs_grid", True)]:
             raise InputError(f"The monitor {refused[0]!r} needs a balanced model of the grid, which {name} is not.")
-        net, needed = OpenDssEngine(feeder_path(name)).grid, []
+        locate = EngineResponses(partial(OpenDssEngine, feeder_path(name)), settings.model_error, settings.seed)
+        net, needed = locate.open_engine().grid, []
     elif net is None:
         net = load_grid(name)
     check_channels(net, channels)
     elements = buses_of_elements(net)
-    return Site(model_of(settings, net) if needed else None, elements, layout_tables(net, elements))
+    model = model_of(settings, net) if needed else None
+    locate = settings.locate is not False and (locate or _responses_of(settings, net, model, channels))
+    return Site(model, elements, layout_tables(net, elements), locate)
+
+
+def _responses_of(
+    settings: ReplaySettings, net: pandapowerNet, model: GridModel | None, channels: Sequence[str]
+) -> Responses | bool:
+    """A net that has no model can still be drawn, so it is refused only if location was asked for by name."""
+    from gridsentry.controllers.engines.responses import net_responses
+    from gridsentry.location.model_response import ModelResponses
+
+    try:
+        if any(channel.phase for channel in map(parse_channel, channels) if channel):
+            return net_responses(net, _options(settings), settings.model_error, settings.seed)
+        return ModelResponses(model or model_of(settings, net))
+    except InputError as error:
+        if settings.locate:
+            raise
+        warn(logger, "Changes cannot be located. %s", error)
+        return False
+
+
+def _options(settings: ReplaySettings) -> dict[str, Any]:
+    return settings.power_flow.runpp_options() if settings.power_flow else {}
 
 
 def model_of(settings: ReplaySettings, net: pandapowerNet) -> GridModel:
     from gridsentry.controllers import grid_model
 
-    options = settings.power_flow.runpp_options() if settings.power_flow else {}
-    return grid_model(net, settings.model_error, settings.seed, **options)
+    return grid_model(net, settings.model_error, settings.seed, **_options(settings))
 
 
 def check_channels(net: pandapowerNet, names: Sequence[str]) -> None:

@@ -205,6 +205,7 @@ class Scenario(Monitoring):
     grid: str
     steps: Count
     step_seconds: Positive | None = None
+    locate: bool = False
     background: Background = Field(default_factory=Background)
     loads: list[BaseLoad] = Field(default_factory=list)
     tap_controllers: list[TapController] = Field(default_factory=list)

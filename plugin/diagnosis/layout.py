@@ -11,7 +11,7 @@ from scipy import sparse
 from gridsentry.audit import Audit
 from gridsentry.base.arrays import Floats
 from gridsentry.channels import SET_POINTS, is_set_point, parse_channel
-from gridsentry.diagnosis.bridges import bridges_of
+from gridsentry.grid.bridges import bridges_of
 from gridsentry.grid.equations import Equations, Place, Quantity
 from gridsentry.grid.meters import FEEDING_TABLES
 from gridsentry.grid.network import connect

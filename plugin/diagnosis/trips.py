@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from gridsentry.base.arrays import Floats
-from gridsentry.diagnosis.bridges import bridges_of
 from gridsentry.diagnosis.changed_grid import ChangedGrid
 from gridsentry.diagnosis.contrast import Contrast
+from gridsentry.grid.bridges import bridges_of
 from gridsentry.grid.equations import Place, Quantity
 
 # A power meter shows no flow under the first number of deviations, and a flow over the second.

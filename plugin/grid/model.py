@@ -75,6 +75,8 @@ class GridModel:
     # By status channel, such as "trafo.0.tap2_pos".
     tap_changers: Mapping[str, TapChanger]
     devices: tuple[Device, ...]
+    # What the user calls each bus, if anything.
+    names: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         tables = [part for changer in self.tap_changers.values() for part in changer]

@@ -58,10 +58,10 @@ class EngineRun:
 
     def begin(self) -> None:
         engine, plan, observing, steps = self._engine, self._plan, self._observing, pd.RangeIndex(self._steps)
-        model = engine.model(observing.model_error, observing.seed) if observing.grid_readers() else None
+        model = engine.model(observing.model_error, observing.seed) if observing.needs_model else None
         if model is None:
             observing.refuse_grid_readers()
-        self.recorder = Recorder(observing, plan, self.grid, self._events, steps, steps, model)
+        self.recorder = Recorder(observing, plan, self.grid, self._events, steps, steps, model, observing.locate)
         self._operated = operated = set(engine.operated())
         told = {name: place for place, name in enumerate(plan.own) if is_status(name) and name not in operated}
         self._statuses = StatusReadout(told)

@@ -9,6 +9,7 @@ import pandas as pd
 from gridsentry.base.arguments import real_number, whole_number
 from gridsentry.base.errors import InputError
 from gridsentry.base.limits import MAX_MODEL_ERROR
+from gridsentry.location.response import Responses
 from gridsentry.monitors.kinds import factors_of, named_monitors
 from gridsentry.protocol import HOLD_STEPS, Episode, Monitor
 from gridsentry.results.scoring import GRACE_STEPS, MAX_DELAY
@@ -26,6 +27,7 @@ class Observing:
     # Observers saved in format 1 lack these.
     alarm_budget_per_day: float | None = None
     hold_steps = HOLD_STEPS
+    locate: bool | Responses = False
 
     def __init__(
         self,
@@ -45,6 +47,7 @@ class Observing:
         grace_steps: int = GRACE_STEPS,
         step_seconds: float | None = None,
         model_error: float = 0.0,
+        locate: bool | Responses = False,
     ) -> None:
         self.monitors = named_monitors(monitors)
         stated_baseline = BASELINE_STEPS if baseline_steps is None else baseline_steps
@@ -61,6 +64,7 @@ class Observing:
         self.grace_steps = whole_number("grace_steps", grace_steps, minimum=0)
         self.step_seconds = None if step_seconds is None else real_number("step_seconds", step_seconds, above=0)
         self.model_error = real_number("model_error", model_error, minimum=0, maximum=MAX_MODEL_ERROR)
+        self.locate = locate
         self._join(net)
 
     def _join(self, net: Grid) -> None:
@@ -82,6 +86,11 @@ class Observing:
                 f"The monitor {readers[0]!r} needs a balanced model of the grid, so it cannot watch three phases. "
                 "Choose `scan`, `ring` or `fcm`; or, on a pandapower grid, set `power_flow.phases` to 1."
             )
+
+    @property
+    def needs_model(self) -> bool:
+        """Whether a balanced grid's model would be of use."""
+        return bool(self.grid_readers() or (self.locate is True and self.monitors))
 
     def grid_readers(self) -> list[str]:
         """The monitors that need a model of the grid."""

@@ -16,6 +16,7 @@ from gridsentry.base.limits import MAX_READINGS, check_limit
 from gridsentry.base.logs import StepLog
 from gridsentry.base.notes import warn
 from gridsentry.grid.model import GridModel
+from gridsentry.location.response import Responses
 from gridsentry.protocol import Episode, Monitor
 from gridsentry.results.result import Result
 from gridsentry.runs.observing import Observing
@@ -61,7 +62,9 @@ class Recorder:
         steps: pd.Index,
         labels: pd.Index,
         model: GridModel | None,
+        locate: bool | Responses,
     ) -> None:
+        self._locate = locate if observing.monitors else False
         self._observing, self.plan, self._events, self._steps = observing, plan, events, steps
         self._baseline_steps = observing.baseline_steps or default_baseline_steps(len(steps))
         if observing.monitors and self._baseline_steps >= len(steps):
@@ -78,7 +81,9 @@ class Recorder:
         )
         self._elements = buses_of_elements(grid)
         self._layout = layout_tables(grid, self._elements)
-        self.state_names = channel_names(grid, [("bus", "vm_pu"), ("bus", "va_degree")]) if model else []
+        self.state_names = (
+            channel_names(grid, [("bus", "vm_pu"), ("bus", "va_degree")]) if model and observing.grid_readers() else []
+        )
         self._true_state = StepLog((len(self.state_names),), observing.keep_steps and observing.keep_steps + MOST_STEPS)
         # A level stated against the signal is known only at the baseline's end, so steps wait here until then.
         self._waiting: list[tuple[Truths, Floats | None]] | None = [] if plan.errors.needs_baseline else None
@@ -204,6 +209,7 @@ class Recorder:
             factors=self.plan.shared_factors,
             elements=self._elements,
             operations=self._operations,
+            locate=self._locate,
         )
 
 

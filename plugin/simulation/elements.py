@@ -96,6 +96,10 @@ def terminals(grid: Grid, element: str | None) -> list[Label]:
     return buses
 
 
+def bus_names(grid: Grid) -> list[str]:
+    return ["" if pd.isna(name) else str(name) for name in grid["bus"]["name"]]
+
+
 def buses_of_elements(grid: Grid) -> dict[str, str]:
     """Such as {"load.97": "bus.116"}, for every element that stands at one bus."""
     return {f"{table}.{index}": f"bus.{bus}" for table in BUS_ELEMENTS for index, bus in grid[table]["bus"].items()}

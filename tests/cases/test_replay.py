@@ -113,7 +113,7 @@ def test_a_run_on_an_untidy_saved_net_replays_to_its_detections(here):
     pp.timeseries.OutputWriter(net, output_path=str(here / "elsewhere"))
     pp.to_json(net, "net.json")
     (here / "study.toml").write_text(
-        'grid = "net.json"\nsteps = 120\nmeters.set = "scada"\n'
+        'grid = "net.json"\nsteps = 120\nlocate = true\nmeters.set = "scada"\n'
         'events = [{kind = "load_step", bus = 33, delta_p_mw = 1, start = 90, stop = 100}]'
     )
     assert command("run", "study.toml", "--out", "run").exit_code == 0

@@ -7,13 +7,13 @@ from scipy import stats
 
 from gridsentry import GridModel, StateEstimator
 from gridsentry.diagnosis import signatures as signatures_module
-from gridsentry.diagnosis.bridges import bridges_of
 from gridsentry.diagnosis.changed_grid import ChangedGrid
 from gridsentry.diagnosis.changes import Change, Kind
 from gridsentry.diagnosis.least_squares import Covariance
 from gridsentry.diagnosis.signatures import Signatures
 from gridsentry.diagnosis.subsets import patterns_of
 from gridsentry.diagnosis.tails import Tails, loss
+from gridsentry.grid.bridges import bridges_of
 from gridsentry.grid.model import Branches, Device, pi_admittances
 from gridsentry.grid.network import connect
 

@@ -1,16 +1,25 @@
 """The branches that alone supply a part of the grid."""
 
+from typing import Protocol
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order
 
 from gridsentry.base.arrays import Flags, Floats, Integers
-from gridsentry.grid.network import Network
 
 
-def bridges_of(network: Network, closed: Flags, counts: np.ndarray) -> tuple[Integers, Integers, Floats]:
+class Graph(Protocol):
+    @property
+    def ends(self) -> Integers: ...
+
+    @property
+    def slack(self) -> Flags: ...
+
+
+def bridges_of(network: Graph, closed: Flags, counts: np.ndarray) -> tuple[Integers, Integers, Floats]:
     """Those among the `closed` branches, each one's supplied side, and `counts` summed over the nodes beyond it."""
-    root = network.size
+    root = len(network.slack)
     slacks = np.flatnonzero(network.slack)
     branches = np.flatnonzero(closed)
     edges = np.vstack([network.ends[branches], np.column_stack([np.full(len(slacks), root), slacks])])

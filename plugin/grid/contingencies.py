@@ -1,0 +1,135 @@
+"""The power flow of a grid model at its nominal loads, and how that moves under more demand or an outage."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import SuperLU, splu
+
+from gridsentry.base.arrays import Floats, Integers
+from gridsentry.base.errors import InputError
+from gridsentry.grid.equations import Equations, Place, Quantity, Row
+from gridsentry.grid.gain import limited
+from gridsentry.grid.network import Network
+from gridsentry.grid.set_points import SetPoints
+
+# A step of the state, in per unit and radians, that ends the iterations: for the grid as it is, and for an outage.
+TOLERANCE, OUTAGE_TOLERANCE = 1e-9, 1e-5
+MAX_ITERATIONS, OUTAGE_ITERATIONS = 40, 12
+OUTAGES_AT_ONCE = 256
+# An outage changes the equations by this many terms: P and Q at two ends.
+TERMS = 4
+
+
+class NominalFlow:
+    """All powers are multiplied by `level`. A part of the grid without supply keeps its flat state."""
+
+    def __init__(self, network: Network, level: float = 1.0) -> None:
+        self._network, self._points = network, SetPoints(network)
+        self._equations, self._live = Equations(network, self._points.rows), np.tile(network.supplied, 2)
+        self._level, self.state = level, network.flat_state()
+        self._targets = self._points.nominal * np.where(self._points.is_power, level, 1)
+        for _ in range(MAX_ITERATIONS):
+            mismatch = self._equations.difference(self._targets, self._equations.values(self.state))
+            step = self._factors().solve(mismatch * self._live)
+            self.state = self.state + limited(step)
+            if np.abs(step).max() < TOLERANCE:
+                return
+        raise InputError("The grid's power flow does not converge at its nominal loads.")
+
+    def shifts_by_demand(self, nodes: Integers) -> Floats:
+        """The state's derivatives, a column for P drawn at each node, and then one for Q at each."""
+        return -self._shifts(
+            self._factors(), np.concatenate([nodes, self._network.size + nodes]), self._points.is_power
+        )
+
+    def moves_by_outage(self, elements: Sequence[str], meters: Equations) -> Floats:
+        """How these rows move, a column for each generator or branch, which must cut nothing off.
+
+        All are solved together by the chord method. Each one's Jacobian differs from the grid's own in a few terms,
+        so its inverse follows from Woodbury's identity.
+        """
+        factors, moves = self._factors(), [np.zeros((len(meters.rows), 0))]
+        for first in range(0, len(elements), OUTAGES_AT_ONCE):
+            outages = _Outages(self._network, self._points, elements[first : first + OUTAGES_AT_ONCE], self._level)
+            states, lost = self._solve(outages, factors)
+            moved = meters.values_of_many(np.nan_to_num(states, nan=1)) - meters.values(self.state)[:, None]
+            powers = (lost[:, :2] + 1j * lost[:, 2:]) * (outages.branches >= 0)[:, None]
+            moved -= meters.flow_response(self.state, np.maximum(outages.branches, 0), powers).toarray()
+            moves.append(np.where(np.isnan(states[0]), np.nan, moved))
+        return np.hstack(moves)
+
+    def _solve(self, outages: "_Outages", factors: SuperLU) -> tuple[Floats, Floats]:
+        """The states, NaN where there is none, and the values of each outage's terms there."""
+        count, size = len(outages.places), len(self.state)
+        each, terms = np.arange(count)[:, None], Equations(self._network, outages.terms)
+        picks = np.arange(count * TERMS).reshape(count, TERMS)
+        slopes = sparse.coo_array(terms.jacobian(self.state))
+        owners, numbers = np.divmod(slopes.row, TERMS)
+
+        def term_moves(steps: Floats) -> Floats:
+            return 1.0 * np.bincount(slopes.row, slopes.data * steps[slopes.col, owners], picks.size).reshape(
+                picks.shape
+            )
+
+        rows, where = np.unique(outages.places, return_inverse=True)
+        shifts = self._shifts(factors, rows, self._live)[:, where.reshape(picks.shape)] * outages.signs
+        feedback = np.zeros((count, TERMS, TERMS))
+        np.add.at(feedback, (owners, numbers), slopes.data[:, None] * shifts[slopes.col, owners])
+        gains = np.linalg.pinv(np.eye(TERMS) - feedback)
+        states, lengths = np.tile(self.state[:, None], count), np.full(count, np.inf)
+        for _ in range(OUTAGE_ITERATIONS):
+            lost = terms.values_of_many(states)[picks, each]
+            mismatch = self._equations.difference(self._targets[:, None], self._equations.values_of_many(states))
+            np.add.at(mismatch, (outages.places, each), outages.signs * lost + outages.offsets)
+            steps = factors.solve(mismatch * self._live[:, None])
+            steps += np.einsum("sot,ot->so", shifts, np.einsum("otu,ou->ot", gains, term_moves(steps)))
+            # One whose steps grow has gone as far as this Jacobian can take it.
+            length = np.abs(steps).max(axis=0)
+            going = length < lengths
+            states, lengths = states + steps * going, length * going
+            if lengths.max() < OUTAGE_TOLERANCE:
+                break
+        states[:, states[size // 2 :].min(axis=0) < 0.5] = np.nan
+        return states, lost
+
+    def _shifts(self, factors: SuperLU, rows: Integers, counts: np.ndarray) -> Floats:
+        sides = np.zeros((len(self.state), len(rows)), order="F")
+        sides[rows, np.arange(len(rows))] = (counts & self._live)[rows]
+        return factors.solve(sides)
+
+    def _factors(self) -> SuperLU:
+        live, dead = sparse.diags_array(1.0 * self._live), sparse.diags_array(1.0 * ~self._live)
+        try:
+            return splu(sparse.csc_array(live @ self._equations.jacobian(self.state) + dead))
+        except RuntimeError:
+            raise InputError("The grid's power flow is singular at its nominal loads.") from None
+
+
+class _Outages:
+    """Each takes its `terms`, with their `signs`, from the set points' rows at `places`, and adds `offsets`."""
+
+    def __init__(self, network: Network, points: SetPoints, elements: Sequence[str], level: float) -> None:
+        size, branches = network.size, {name: place for place, name in enumerate(network.model.branches.elements)}
+        devices = {device.element: device for device in network.devices}
+        self.branches = np.array([branches.get(element, -1) for element in elements])
+        self.terms: list[Row] = []
+        self.places = np.zeros((len(elements), TERMS), int)
+        self.signs, self.offsets = np.zeros((2, len(elements), TERMS))
+        for outage, (element, branch) in enumerate(zip(elements, self.branches.tolist(), strict=True)):
+            if branch >= 0:
+                powers = Quantity.ACTIVE, Quantity.REACTIVE
+                self.terms += [Row(power, Place.END, 2 * branch + side) for power in powers for side in (0, 1)]
+                self.places[outage] = [*network.ends[branch], *size + network.ends[branch]]
+                self.signs[outage] = points.is_power[self.places[outage]]
+                continue
+            unit = devices[element]
+            node = int(network.node_of_point[unit.point])
+            others = [one for one in network.devices_at[node] if one is not unit and one.role != "shunt"]
+            self.terms += [points.rows[size + node], Row(Quantity.REACTIVE, Place.DEVICES, node)] * 2
+            self.places[outage] = size + node, size + node, node, node
+            self.offsets[outage, 2] = -level * unit.power.real * points.is_power[node]
+            if not any(np.isfinite(one.vm_pu) for one in others):
+                # The row that held the voltage now holds the reactive power.
+                self.signs[outage, :2] = 1, -1
+                self.offsets[outage, 0] = level * sum(one.power.imag for one in others) - points.nominal[size + node]

@@ -1,0 +1,123 @@
+"""The signatures of one setting of the switches, worked out when a change first needs them, and their best match."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtri, expit, logsumexp
+
+from gridsentry.base.arrays import Flags, Floats
+from gridsentry.diagnosis.findings import TEMPERING, UNKNOWN
+from gridsentry.location.darkness import Darkness
+from gridsentry.location.hypotheses import METER, PRIORS, RARER, Hypotheses
+from gridsentry.location.naming import finding_of
+from gridsentry.location.places import Gazetteer
+from gridsentry.location.recent import Measure
+from gridsentry.location.response import Response
+from gridsentry.location.signatures import Signatures
+from gridsentry.location.terminals import NOWHERE, Terminals
+from gridsentry.protocol import Finding
+
+# A signature does not know the loads of the hour, nor the true gains and impedances. So it is wrong by the first share
+# at each terminal, and by the second as a whole, however many meters see it.
+CHANNEL_ERROR, COMMON_ERROR = 0.02, 0.02
+# The log odds against a meter that goes dark for no reason.
+DARK_ODDS = 7.0
+# Silent meters are put down to a trip if that is this likely.
+TRIP_NOT_LINK = 0.8
+# No hypothesis fits if the best leaves this share of the change. A channel has moved by so many deviations.
+MISFIT, MOVED = 0.25, 3.0
+# Noise may have up to this many times the variance that the model gives it, as so many channels can show.
+NOISIER, TELLING_CHANNELS = 2.0, 20
+# The signatures at hand cover at most so many buses times meters. A larger grid is searched by regions.
+MOST_CELLS, FEWEST_BUSES, SEARCHES = 400_000, 24, 3
+
+
+class Match(NamedTuple):
+    """`odds` are the logarithm of those for any event against none. The next search starts at the bus `centre`."""
+
+    finding: Finding
+    odds: float
+    centre: int
+    explains_silence: bool = False
+
+
+class Atlas:
+    def __init__(self, response: Response, meters: Sequence[str]) -> None:
+        self._response, self._outline, self._meters = response, response.outline, list(meters)
+        cells = len(meters) * self._outline.bus_phases.shape[1] ** 2
+        self._most_buses = min(response.most_buses, max(MOST_CELLS // cells, FEWEST_BUSES))
+        self._is_whole = len(self._outline.live) <= self._most_buses
+        self._region: tuple[int, Hypotheses] | None = None
+
+    @cached_property
+    def gazetteer(self) -> Gazetteer:
+        return Gazetteer(self._outline)
+
+    @cached_property
+    def _terminals(self) -> Terminals:
+        return Terminals(self._outline, self._response.point, self._meters)
+
+    def match(self, measure: Measure, centre: int | None = None) -> Match:
+        readings, terminals, (move, normal) = self._response.point.readings, self._terminals, measure.contrast
+        darkness = Darkness(terminals, measure.before, measure.after, measure.noise, measure.is_silent)
+        used = ~(np.isnan(move + readings) | darkness.unusable)
+        move = np.where(used, move, 0)
+        # The curvature of the power flow grows with the fall of the voltage.
+        curvature = np.abs(move[terminals.is_magnitude]).max(initial=0)
+        errors = np.hypot(CHANNEL_ERROR, curvature) * terminals.magnitudes(move)
+        covariance = normal.inflated(errors**2 + 1e14 * ~used * normal.variances)
+        evidence = np.abs(normal.channel_evidence(move)) * used
+        if centre is None:
+            centre = int(terminals.bus[np.argmax((evidence + MOVED * darkness.dark) * (terminals.bus != NOWHERE))])
+        for _ in range(SEARCHES):
+            hypotheses = self._hypotheses(centre)
+            fit = hypotheses.fit(projections := hypotheses.project(move, covariance))
+            dark = hypotheses.darkened(fit, darkness, readings)
+            best, searched = int(np.argmax(fit.odds + DARK_ODDS * dark)), centre
+            if self._is_whole or (centre := self._bus_of(hypotheses.elements[best])) == searched:
+                break
+        left, energy = move - hypotheses.signature(fit, best), float(move @ covariance.solve(move))
+        noise, excess = _noise_and_excess(energy - fit.explained[best], covariance.channel_evidence(left), used)
+        # What the best one leaves is taken as a further error in the channels that moved.
+        scale = TEMPERING * noise + excess / max(int((evidence > MOVED).sum()), 1)
+        fit = hypotheses.fit(projections, scale + (COMMON_ERROR**2 + curvature**2 / 4) * fit.explained[best])
+        fit = fit._replace(odds=fit.odds + DARK_ODDS * dark)
+        odds, darkened = float(logsumexp(fit.odds)), dark[np.argmax(fit.odds)]
+        if 2 * darkened < np.sum(darkness.dark & terminals.is_magnitude) - 1 or excess > max(
+            MISFIT * (energy - used.sum()), MOVED**2
+        ):
+            return Match(Finding(diagnosis=UNKNOWN), max(odds, 0), centre)
+        found = finding_of(hypotheses, fit, terminals, self.gazetteer)
+        if not len(silent := terminals.bus[darkness.dark & measure.is_silent]):
+            return Match(found, odds, centre)
+        # The link to these meters may have failed instead, though seldom that to several stations at once.
+        chance = PRIORS[METER][0].share / len(move) * RARER ** min(len(set(silent)) - 1, 2)
+        link = float(np.log(chance)) + DARK_ODDS * len(silent)
+        share = float(expit(odds - link))
+        found = replace(found, probability=found.probability and share * found.probability)
+        return Match(found, odds - link, centre, darkened >= len(silent) and share > TRIP_NOT_LINK)
+
+    def _hypotheses(self, centre: int) -> Hypotheses:
+        """Those of all buses, or else of the nearest to the centre, and of some from all over the grid."""
+        outline, buses = self._outline, self._outline.live
+        if self._region is None or not (self._is_whole or self._region[0] == centre):
+            if not self._is_whole:
+                near = outline.outwards(np.array([max(centre, 0)]))[0][: self._most_buses * 3 // 4]
+                buses = np.intersect1d(buses, np.append(near, buses[:: 4 * len(buses) // self._most_buses + 1]))
+            families = Signatures(self._response, self._terminals, buses).families()
+            self._region = centre, Hypotheses(outline, families, self._meters)
+        return self._region[1]
+
+    def _bus_of(self, name: str) -> int:
+        return next(iter(self.gazetteer.buses_of(name)), NOWHERE)
+
+
+def _noise_and_excess(left: float, evidence: Floats, used: Flags) -> tuple[float, float]:
+    """From the χ² that a fit leaves, and its evidence by channel: the scale of the noise, and the χ² beyond that."""
+    count = int(used.sum())
+    noise = np.median(evidence[used] ** 2) / chdtri(1, 1 / 2) if count > TELLING_CHANNELS else 1
+    noise = float(np.clip(noise, 1, NOISIER))
+    return noise, max(left - noise * (count + 2 * np.sqrt(2 * count)), 0)

@@ -1,0 +1,155 @@
+"""Which signature fits a change: a Bayes factor for each event, against no event."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import log_ndtr
+
+from gridsentry.base.arrays import Floats, Integers
+from gridsentry.location.darkness import Darkness
+from gridsentry.location.outline import Outline
+from gridsentry.location.signatures import FAULT, LOAD, REACTIVE, TRIP, UNIT, Family
+from gridsentry.location.whitener import Whitener
+from gridsentry.normal.covariance import Covariance
+
+METER = "meter"
+
+
+class Prior(NamedTuple):
+    """What is expected of one kind of event, before the meters are read."""
+
+    # Its share of all events, which its elements divide among them.
+    share: float
+    # The range of the t of its signature.
+    lowest: float
+    highest: float
+    # The chance that its size is of the usual order, and else that it is negative.
+    usual: float
+    negative: float
+
+
+# Half of all load steps are resistive, as heaters, chargers and inverters are.
+PRIORS = {
+    LOAD: (Prior(0.15, 0, 0, 0.6, 0.3), Prior(0.15, -0.1, 0.75, 0.6, 0.3)),
+    REACTIVE: (Prior(0.02, 0, 0, 0.5, 0.5), Prior(0.01, -1.5, 1.5, 0.5, 0.5)),
+    FAULT: (Prior(0.25, -0.5, 0.5, 0, 0),),
+    TRIP: (Prior(0.2, -0.6, 0.4, 0.95, 0.2),),
+    UNIT: (Prior(0.07, -0.6, 0.4, 0.98, 0),),
+    METER: (Prior(0.15, 0, 0, 0, 0.5),),
+}
+# An unusual size is equally likely in each of so many e-folds.
+SIZE_RANGE = 9.0
+# A trip's size is 1 at the nominal loads, which are seldom passed. This is its mean and its deviation.
+TRIP_SIZE, TRIP_SPREAD = 0.8, 0.5
+# Beside an event on all phases or on one, that on two is this likely. So is a load step at a bus without a load.
+RARER = 0.1
+# A trip darkens a meter of whose reading it leaves less than this share.
+EMPTIED = 0.2
+
+
+class Fit(NamedTuple):
+    """For each hypothesis: its log odds, the χ² that it explains, its size a, and its t with the deviation of that."""
+
+    odds: Floats
+    explained: Floats
+    sizes: Floats
+    shapes: Floats
+    shape_sigmas: Floats
+
+
+class Projections(NamedTuple):
+    """Inner products under Σ⁻¹, of the move y and each signature's parts u and v."""
+
+    uy: Floats
+    vy: Floats
+    uu: Floats
+    uv: Floats
+    vv: Floats
+
+
+class Hypotheses:
+    """Those of the `families`, and last an error of each meter. Each array has an entry for a hypothesis."""
+
+    def __init__(self, outline: Outline, families: Iterable[Family], meters: list[str]) -> None:
+        self.outline, listed = outline, list(families)
+        none = [np.zeros((0, len(meters)))]
+        self._along, self._across = (np.vstack([*none, *(one[part] for one in listed)]) for part in (4, 5))
+        solved = np.isfinite(self._along).all(axis=1)
+        self._along[~solved] = 0
+        listed.append(Family(METER, "", meters, np.arange(len(meters)), *none * 2))
+        starts = np.cumsum([0, *(len(family.places) for family in listed)])
+        parts = [
+            (family, start, prior)
+            for family, start in zip(listed, starts, strict=False)
+            for prior in PRIORS[family.kind]
+        ]
+        counts = [len(family.places) for family, *_ in parts]
+        self._pairs = np.concatenate([start + np.arange(len(family.places)) for family, start, _ in parts])
+        self.kinds, self.phases = (np.repeat([family[column] for family, *_ in parts], counts) for column in (0, 1))
+        self.elements = [element for family, *_ in parts for element in family.elements]
+        self.places: Integers = np.concatenate([family.places for family, *_ in parts])
+        self._prior = Prior(*np.repeat([prior for *_, prior in parts], counts, axis=0).T)
+        is_load, is_trip = np.isin(self.kinds, (LOAD, REACTIVE)), np.isin(self.kinds, (TRIP, UNIT))
+        loads, usual = (
+            np.where(is_load, one[self.places * is_load], 1) for one in (outline.load_mw, outline.usual_load_mw)
+        )
+        self._usual_size, self._usual_spread = (
+            TRIP_SIZE * is_trip,
+            np.where(is_trip, TRIP_SPREAD, np.maximum(loads, usual)),
+        )
+        weights = np.where(loads > 0, 1, RARER) * np.where(np.char.str_len(self.phases) == 2, RARER, 1)
+        kinds = np.unique(self.kinds, return_inverse=True)[1]
+        shares = np.array([len(PRIORS[kind]) for kind in self.kinds]) / np.bincount(kinds, weights)[kinds]
+        self._log_prior = np.log(self._prior.share * weights * shares)
+
+    def project(self, move: Floats, covariance: Covariance) -> Projections:
+        whiten, none = Whitener(covariance), np.zeros(len(move))
+        y, u, v = whiten(move), whiten(self._along), whiten(self._across)
+        own = u @ y, v @ y, *(np.einsum("ij,ij->i", *pair) for pair in ((u, u), (u, v), (v, v)))
+        columns = zip(own, (covariance.solve(move), none, whiten.precisions, none, none), strict=True)
+        return Projections(*(np.concatenate(column)[self._pairs] for column in columns))
+
+    def signature(self, fit: Fit, which: int) -> Floats:
+        """The move that one hypothesis explains."""
+        if self.kinds[which] == METER:
+            return fit.sizes[which] * (np.arange(self._along.shape[1]) == self.places[which])
+        return fit.sizes[which] * (
+            self._along[self._pairs[which]] + fit.shapes[which] * self._across[self._pairs[which]]
+        )
+
+    def darkened(self, fit: Fit, darkness: Darkness, readings: Floats) -> Integers:
+        """How many of the dark meters each one explains. `readings` are those at the nominal loads."""
+        dark, is_meter = np.flatnonzero(darkness.dark), self.kinds == METER
+        along, across = (one[:, dark][self._pairs[~is_meter]] for one in (self._along, self._across))
+        fitted = fit.sizes[~is_meter, None] * (along + fit.shapes[~is_meter, None] * across) / darkness.falls
+        is_trip = self._usual_size[~is_meter, None] > 0
+        emptied = np.abs(readings[dark] + along) < EMPTIED * np.abs(readings[dark])
+        explained = np.where(is_trip, emptied, np.abs(fitted - 1) < 1 / 2).sum(axis=1)
+        return np.append(explained, darkness.dark[self.places[is_meter]])
+
+    def fit(self, projections: Projections, scale: float = 1.0) -> Fit:
+        """With the covariance multiplied by `scale`."""
+        (uy, vy, uu, uv, vv), prior = (one / scale for one in projections), self._prior
+        with np.errstate(all="ignore"):
+            free = np.nan_to_num((uu * vy - uv * uy) / (vv * uy - uv * vy))
+            # The best t is the free one, or else an end of its range.
+            tried = np.array([np.clip(free, prior.lowest, prior.highest), prior.lowest, prior.highest])
+            matches, energies = uy + tried * vy, np.maximum(uu + tried * (2 * uv + tried * vv), 1e-300)
+            best = np.argmax(matches**2 / energies, axis=0), np.arange(len(uy))
+            shapes, match, energy = tried[best], matches[best], energies[best]
+            sizes, explained = match / energy, np.where(energy > 1e-100, match**2 / energy, 0)
+            sigmas = (sizes**2 * np.maximum(vv - (uv + shapes * vv) ** 2 / energy, 0)) ** -0.5
+            sigmas = np.nan_to_num(sigmas, nan=np.inf, posinf=np.inf)
+            narrowed = np.fmin(np.sqrt(2 * np.pi) * sigmas / (prior.highest - prior.lowest), 1)
+            precision = self._usual_spread**-2
+            pulled = (match + self._usual_size * precision) ** 2 / (energy + precision)
+            usual = (pulled - self._usual_size**2 * precision - np.log1p(energy / precision)) / 2
+            ratio = np.sqrt(explained)
+            signs = np.logaddexp(
+                np.log1p(-prior.negative) + log_ndtr(ratio * np.sign(match)),
+                np.log(prior.negative) + log_ndtr(-ratio * np.sign(match)),
+            )
+            unusual = explained / 2 + signs + np.log(np.sqrt(2 * np.pi) / SIZE_RANGE / np.maximum(ratio, 1))
+            odds = np.logaddexp(np.log(prior.usual) + usual, np.log1p(-prior.usual) + unusual)
+            return Fit(self._log_prior + odds + np.log(narrowed), explained * scale, sizes, shapes, sigmas)
