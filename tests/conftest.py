@@ -41,3 +41,10 @@ def command(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     return lambda *arguments: CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture
+def without_pictures(monkeypatch):
+    """For tests that look at no picture of a report. One that cannot be drawn fails no command in any case."""
+    monkeypatch.setattr("gridsentry.report.gallery.picture", lambda *arguments, **options: None)
+    monkeypatch.setattr("gridsentry.cases.sweeps.report.picture", lambda *arguments, **options: None)

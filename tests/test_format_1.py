@@ -68,7 +68,7 @@ def test_stored_figures_stay_and_new_ones_are_unknown(run, tmp_path):
         assert "rules of format 1" in repr(result)
 
 
-def test_a_large_group_of_format_1_does_not_pass_as_located():
+def test_a_large_group_of_format_1_does_not_pass_as_located(without_pictures):
     result = Result.load(STORED / "sweep/runs/seed-1")
     hits = result.hits.query("monitor == 'wls'")
     assert hits["group_size"].tolist() == [19, 3] and hits["located"].isna().tolist() == [True, False]

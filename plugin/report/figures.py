@@ -14,6 +14,7 @@ from threading import Lock
 import matplotlib
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import TightLayoutEngine
 
 from gridsentry.plots.style import NothingToPlot
 
@@ -67,7 +68,8 @@ def picture(
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_STYLE)
         warnings.filterwarnings("ignore", "Glyph .* missing from font|Matplotlib currently does not support")
-        figure = Figure(size, layout="constrained")
+        # The tight layout measures everything once and not twice, and does for stacked axes without a legend.
+        figure = Figure(size, layout=TightLayoutEngine(pad=0.3, h_pad=0.5) if rows > 1 else "constrained")
         try:
             draw(*figure.subplots(rows, sharex=True, squeeze=False)[:, 0])
             source = "data:image/svg+xml;base64," + b64encode(_svg(figure)).decode()

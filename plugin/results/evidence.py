@@ -1,5 +1,7 @@
 """What the readings themselves show of a detection."""
 
+from functools import cached_property
+
 import numpy as np
 import pandas as pd
 
@@ -20,11 +22,14 @@ ROUNDING = 1e-9
 
 class Evidence:
     def __init__(self, result: Result) -> None:
-        readings, factors = result.measurements, set(result.summary["factors"])
+        readings, self._factors = result.measurements, set(result.summary["factors"])
         self._steps, self._values = readings.index.to_numpy(), readings.to_numpy(float)
         self._columns = {name: column for column, name in enumerate(readings)}
         self._lists, self.places = NameLists(self._columns), Places(result.tables)
-        self.meters = [name for name in readings if name not in factors and not is_status(name)]
+
+    @cached_property
+    def meters(self) -> list[str]:
+        return [name for name in self._columns if name not in self._factors and not is_status(name)]
 
     def blamed(self, channels: str | None, element: str | None) -> list[str]:
         """The channels that a detection names, the most suspect first."""

@@ -12,7 +12,7 @@ import numpy as np
 from gridsentry.channels import NameLists, element_of, measure_of
 from gridsentry.results.evidence import Evidence
 from gridsentry.results.places import Places
-from gridsentry.results.records import LOCATING_NAMES
+from gridsentry.results.records import LOCATING_NAMES, records
 from gridsentry.results.result import Result
 
 # Alarms of several monitors that open within this many steps are of one event, wherever they point.
@@ -145,7 +145,7 @@ def _alarms(result: Result, evidence: Evidence) -> list[Alarm]:
     lists, table = NameLists(result.measurements.columns), result.detections.sort_values("start", kind="stable")
     thresholds = {name: result.scores[f"{name}.threshold"].dropna() for name in result.summary["monitors"]}
     alarms = []
-    for row, found in table.astype(object).where(table.notna(), None).to_dict("index").items():
+    for row, found in zip(table.index, records(table), strict=True):
         # The first threshold that is still held stands for those that `keep_steps` has dropped.
         later = thresholds[found["monitor"]].loc[found["start"] :]
         threshold, peak = later.iloc[0] if len(later) else math.nan, found["peak_score"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ import pandas as pd
 from gridsentry.base.arrays import Integers
 from gridsentry.channels import NameLists, element_of, struck_elements
 from gridsentry.protocol import Episode
-from gridsentry.results.records import LOCATING_NAMES
+from gridsentry.results.records import LOCATING_NAMES, records
 
 
 class Hit(NamedTuple):
@@ -42,7 +42,7 @@ class Matcher:
         elements: Mapping[str, str],
         channels: Iterable[str],
     ) -> None:
-        self._events: list[dict[str, Any]] = truth.astype(object).where(truth.notna(), None).to_dict("records")
+        self._events = records(truth)
         self._elements = elements
         # An event may strike several of the grid's elements, and naming any of them locates it.
         self._struck = [struck_elements(event["element"]) for event in self._events]

@@ -1,6 +1,7 @@
 """Where an element is, in words, with the names that the user gave to the buses and the meters."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from itertools import permutations
 
 import pandas as pd
@@ -15,19 +16,28 @@ class Places:
     """Reads a result's grid tables and tags; without them it knows no place."""
 
     def __init__(self, tables: Mapping[str, pd.DataFrame]) -> None:
-        self._names: dict[str, str] = {}
-        self._buses: dict[str, list[str]] = {}
+        self._tables, self._has_grid = tables, "buses" in tables
         self._tags: dict[str, str] = dict(tables[TAGS][["channel", "tag"]].values.tolist()) if TAGS in tables else {}
-        if "buses" in tables:
-            named = zip(tables["buses"]["element"], tables["buses"]["name"], strict=True)
-            self._names = {bus: f"“{name}”" for bus, name in named if name and bus != f"bus.{name}"}
-            if SWITCHES in tables:
-                self._buses = {name: [bus] for name, bus in tables[SWITCHES][["element", "from_bus"]].values.tolist()}
-            self._buses |= {row[0]: row[1:] for key in ("attached", "branches") for row in tables[key].values.tolist()}
-        self._neighbours: dict[str, set[str]] = {}
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        named = self._tables["buses"][["element", "name"]].values.tolist() if self._has_grid else []
+        return {bus: f"“{name}”" for bus, name in named if name and bus != f"bus.{name}"}
+
+    @cached_property
+    def _buses(self) -> dict[str, list[str]]:
+        tables = self._tables
+        switches = [tables[SWITCHES][["element", "from_bus"]]] if SWITCHES in tables else []
+        parts = [*switches, tables["attached"], tables["branches"]] if self._has_grid else []
+        return {row[0]: row[1:] for table in parts for row in table.values.tolist()}
+
+    @cached_property
+    def _neighbours(self) -> dict[str, set[str]]:
+        neighbours: dict[str, set[str]] = {}
         for name, buses in self._buses.items():
             for one, other in permutations([name, *buses], 2):
-                self._neighbours.setdefault(one, set()).add(other)
+                neighbours.setdefault(one, set()).add(other)
+        return neighbours
 
     def text(self, element: str | None) -> str:
         """Such as "from bus.0 (“North”) to bus.1"; empty where there is nothing to add."""

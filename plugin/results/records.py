@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from gridsentry.base.errors import InputError
@@ -100,17 +101,28 @@ def typed(table: pd.DataFrame, columns: Mapping[str, str]) -> pd.DataFrame:
     """Give these columns their types, with None for missing text."""
     table = table.astype(dict(columns))
     for name in (name for name, dtype in columns.items() if dtype == TEXT):
-        table[name] = _column(table[name].tolist(), TEXT).set_axis(table.index)
+        table[name] = _column(table[name].tolist(), TEXT)
     return table
+
+
+def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """A dictionary for each row, with None for what is missing."""
+    rows = table.to_numpy(object, copy=True)
+    rows[pd.isna(rows)] = None
+    return [dict(zip(table.columns, row, strict=True)) for row in rows.tolist()]
 
 
 def typed_rows(rows: Sequence[Mapping[str, Any]], columns: Mapping[str, str]) -> pd.DataFrame:
     """A table of these columns of the rows, with None for missing text."""
-    return pd.DataFrame({name: _column([row[name] for row in rows], dtype) for name, dtype in columns.items()})
+    cells = {name: _column([row[name] for row in rows], dtype) for name, dtype in columns.items()}
+    return pd.DataFrame(cells, pd.RangeIndex(len(rows)), copy=False)
 
 
-def _column(cells: list[Any], dtype: str) -> pd.Series:
-    return pd.Series(list(map(_text, cells)) if dtype == TEXT else cells, dtype=dtype)
+def _column(cells: list[Any], dtype: str) -> Any:
+    """An array, since a Series for each column would take most of a short run's scoring."""
+    if dtype == TEXT:
+        return np.array(list(map(_text, cells)), object)
+    return np.array(cells, dtype) if dtype in ("int64", "float64") else pd.array(cells, dtype)
 
 
 def _text(cell: object) -> str | None:

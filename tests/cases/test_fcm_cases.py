@@ -6,6 +6,8 @@ import pytest
 from gridsentry.cases import Sweep, load_scenario, run_scenario
 from gridsentry.cases.validation.fcm_paper import forecast_errors
 
+pytestmark = pytest.mark.usefixtures("without_pictures")
+
 
 def run(case, **overrides):
     return run_scenario(load_scenario(case, overrides))

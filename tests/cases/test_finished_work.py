@@ -15,6 +15,7 @@ from toys import contents
 from gridsentry import InputError, Result
 from gridsentry.cases import Sweep, replay, run_scenario
 
+pytestmark = pytest.mark.usefixtures("without_pictures")
 # Runs the Python code `action` at one step, or when the result is collected.
 PLUGIN = """
 import os, signal, sys, time

@@ -8,7 +8,6 @@ import pytest
 from gridsentry import Result
 from gridsentry.cases import Sweep
 from gridsentry.cases.launcher import terminal
-from gridsentry.report import gallery
 
 PLUGIN = """
 import numpy as np
@@ -81,8 +80,7 @@ monitors = [{ kind = "latching" }, { kind = "vague" }, { kind = "astray" }, { ki
 
 
 @pytest.fixture
-def launch(command, monkeypatch):
-    monkeypatch.setattr(gallery, "MAX_PICTURE_BYTES", 1)
+def launch(command, without_pictures):
     Path("monitors.py").write_text(PLUGIN)
     Path("study.toml").write_text(SCENARIO)
 

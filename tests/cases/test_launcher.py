@@ -7,6 +7,7 @@ import pytest
 from gridsentry import Result
 from gridsentry.cases.validation import Check
 
+pytestmark = pytest.mark.usefixtures("without_pictures")
 SCENARIO = """
 grid = "case9"
 steps = 130

@@ -17,6 +17,7 @@ from gridsentry.cases.recordings.labels import read_truth
 from gridsentry.cases.recordings.recording import read_recording
 from gridsentry.cases.tables import TableOptions, read_table
 
+pytestmark = pytest.mark.usefixtures("without_pictures")
 OPTIONS = TableOptions()
 TIME = pd.date_range("2024-03-20 08:00", periods=200, freq="1min", name="time")
 DATA = pd.DataFrame(np.random.default_rng(0).normal(10, 0.1, (200, 3)).round(3), TIME, ["A", "B", "C"])

@@ -7,6 +7,8 @@ from gridsentry.cases import load_scenario, run_scenario
 from gridsentry.cases.validation.rmt_paper import case_checks
 from gridsentry.results.published import compare_with_published
 
+pytestmark = pytest.mark.usefixtures("without_pictures")
+
 
 @pytest.fixture(scope="module")
 def case_2():

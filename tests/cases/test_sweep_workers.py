@@ -20,6 +20,7 @@ from gridsentry.cases.sweeps.design import Run
 from gridsentry.cases.sweeps.job import Job, Outcome, run_job
 from gridsentry.cases.sweeps.workers import JOBS_PER_WORKER, WORKER_DIED, farm_out
 
+pytestmark = pytest.mark.usefixtures("without_pictures")
 SEEDS = 6
 
 
