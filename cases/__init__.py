@@ -15,6 +15,7 @@ _EXPORTS = {
     "replay": "recordings.api",
     "run_scenario": "runner",
     "sweep": "sweeps.coordinator",
+    "watch": "live.api",
 }
 __all__ = list(_EXPORTS)
 __getattr__ = lazy_exports(__name__, _EXPORTS)

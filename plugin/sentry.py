@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial
+from os import PathLike
+from pathlib import Path
 from threading import RLock
 from typing import TYPE_CHECKING, Any, cast
 from weakref import WeakValueDictionary
@@ -19,28 +22,36 @@ from scipy.linalg.blas import ddot
 
 from gridsentry.base.arguments import whole_number
 from gridsentry.base.arrays import Flags, Floats
+from gridsentry.base.claims import claimed
 from gridsentry.base.errors import InputError
 from gridsentry.base.logs import StepLog, StepRecord
+from gridsentry.base.notes import Notes
 from gridsentry.base.seeds import random_stream
 from gridsentry.base.threads import single_thread
 from gridsentry.channels import element_of, is_status, select_channels
 from gridsentry.conditioning.clock import seconds_of
 from gridsentry.conditioning.conditioner import Conditioner
 from gridsentry.feed import Feed
-from gridsentry.monitors.kinds import factors_of, named_monitors
+from gridsentry.monitors.kinds import factors_of, is_ours, named_monitors
 from gridsentry.noise import NoiseSpec, stated_noise
 from gridsentry.protocol import HOLD_STEPS, Context, Episode, Monitor
 from gridsentry.readings import ChannelOrder
-from gridsentry.results.records import HITS
-from gridsentry.results.result import Result, run_facts
-from gridsentry.results.scoring import GRACE_STEPS, MAX_DELAY, Scorer, detection_table, hit_table
-from gridsentry.settings import BASELINE_STEPS, Budget, check_settings, checked_channels
+from gridsentry.results.result import Result
+from gridsentry.results.scoring import GRACE_STEPS, MAX_DELAY
+from gridsentry.settings import BASELINE_STEPS, BUDGET_KEYS, Budget, check_settings, checked_channels
+from gridsentry.state.agreement import arguments_of, check_agreement, check_channels, saved_monitors
+from gridsentry.state.folder import check_free, holds_state, read_state, write_state
+from gridsentry.state.resuming import LEAD_STEPS, Carryover, baseline_places, same_scale, saved_steps
+from gridsentry.state.snapshot import Record, Snapshot
+from gridsentry.state.stored import SENTRY, restored, stored
 from gridsentry.watch import Watch
 
 if TYPE_CHECKING:
     from gridsentry.grid.model import GridModel
     from gridsentry.location.locator import Locator
     from gridsentry.location.response import Responses
+
+logger = logging.getLogger(__name__)
 
 # No meter reads more. Loggers write such numbers for "no value", and their squares overflow.
 MAX_READING = 1e30
@@ -98,8 +109,15 @@ class Sentry:
         self._locate = locate
         self._order = ChannelOrder(self.channels)
         self._steps = StepRecord()
-        self._readings = StepLog((len(self.channels),), keep_steps)
-        self._times = StepLog((), keep_steps, object, None)
+        # However few steps a result keeps, a saved state needs enough to fit on.
+        self._saved_steps = saved_steps(self._baseline_steps, self._hold_steps, len(self.channels))
+        self._logged = keep_steps and max(keep_steps, self._saved_steps)
+        self._start_logs()
+        # After a load: the first row that was saved, the row that the watches count from, and a longer baseline.
+        self._oldest_row = self._first_row = 0
+        self._fitted_steps = self._baseline_steps
+        self._carryover, self._notes = Carryover({}, ()), Notes()
+        self._arguments = {name: arguments_of(monitor) for name, monitor in self.monitors.items()}
         self._episode_times: dict[Episode, Any] = {}
         self._baseline: list[tuple[Floats, Any]] = []
         self._left_out: list[dict[str, Any]] = []
@@ -118,10 +136,7 @@ class Sentry:
             self._take_monitors()
         with self._lock:
             opened = self._advance(whole_number("step", step), values, time)
-        if self._on_detection:
-            for episode in opened:
-                self._on_detection(episode)
-        return opened
+        return self._told(opened)
 
     def update_block(self, steps: range, values: Floats, solved: Flags) -> list[Episode]:
         """`update` for a row of values at each of the next steps, which have no times, with less work for each."""
@@ -144,14 +159,27 @@ class Sentry:
             for row, (step, is_solved) in enumerate(zip(steps, solved.tolist(), strict=True) if self._watches else ()):
                 self._missing_steps += row in missing
                 opened += self._take(first + row, step, values[row], is_solved, None)
-        if self._on_detection:
-            for episode in opened:
-                self._on_detection(episode)
-        return opened
+        return self._told(opened)
 
     @property
     def steps_seen(self) -> int:
         return len(self._steps)
+
+    @property
+    def last_step(self) -> int | None:
+        """The number of the latest step, which the next must pass."""
+        return self._steps.last if self._steps else None
+
+    @property
+    def episodes(self) -> list[Episode]:
+        """Every detection so far. Those that are open are kept current."""
+        own = (episode for watch in self._watches for episode in watch.episodes)
+        return [*self._carryover.episodes, *(episode for episode in own if episode not in self._carryover.hidden)]
+
+    @property
+    def errors(self) -> dict[str, str]:
+        """For each monitor that has been stopped, what it raised."""
+        return {watch.name: watch.error for watch in self._watches if watch.error}
 
     def result(
         self,
@@ -164,57 +192,81 @@ class Sentry:
         """Everything so far. With `truth`, a row per event, the detections are scored; without, none is false."""
         # The loop, which may run in another thread, waits only while its state is copied.
         with self._lock:
-            record, missing_steps = deepcopy(self._steps), self._missing_steps
-            rows, steps = self._kept_steps()
-            readings, times = self._readings.read(rows), self._times.read(rows)
-            logs = {watch.name: watch.logs(rows, steps) for watch in self._watches}
-            copies = {episode: copy(episode) for watch in self._watches for episode in watch.episodes}
-            episode_times = {twin: self._episode_times.get(episode) for episode, twin in copies.items()}
-        time = pd.Series(times, steps, name="time").infer_objects()
-        if time.dtype == object:
-            # A stored column has one type, and labels may have several.
-            time = time.map(str, na_action="ignore")
-        step_seconds = step_seconds or self._budget.step_seconds
-        if step_seconds is None and time.dtype.kind == "M" and time.count() > 1:
-            step_seconds = time.diff().median().total_seconds() or None
-        scorer = Scorer(truth, record, self._baseline_steps, max_delay, grace_steps, self._elements, self.channels)
-        tables = {"time": time.to_frame()} if time.notna().any() else {}
-        if not np.isnan(self._noise).all():
-            tables["noise"] = pd.DataFrame({"sigma": self._noise}, pd.Index(self.channels, name="channel"))
-        columns, detections, figures = [pd.DataFrame(index=steps)], [], {}
-        for name, (scores, own_tables, facts) in logs.items():
-            episodes = [episode for episode in copies.values() if episode.monitor == name]
-            judged, counts = scorer.judge(episodes, scores, step_seconds)
-            columns.append(scores.add_prefix(f"{name}."))
-            tables |= {f"{name}.{own_name}": table for own_name, table in own_tables.items()}
-            detections += judged
-            figures[name] = counts | facts
-        if truth is not None:
-            tables[HITS] = hit_table(detections)
-        summary = run_facts() | {
-            "steps": len(record),
-            "missing_steps": missing_steps,
-            "baseline_steps": self._baseline_steps,
-            "step_seconds": step_seconds,
-            "seed": self._seed,
-            "alarm_budget_per_1000": float(self._budget.per_1000),
-            "alarm_budget_per_day": self._budget.per_day,
-            "hold_steps": self._hold_steps,
-            "left_out": deepcopy(self._left_out),
-            "max_delay": scorer.max_delay,
-            "grace_steps": scorer.grace_steps,
-            "scored": truth is not None,
-            "factors": self._factors,
-            "monitors": figures,
-        }
-        return Result(
-            detections=detection_table(detections, episode_times if "time" in tables else None),
-            truth=scorer.truth,
-            scores=pd.concat(columns, axis=1),
-            measurements=pd.DataFrame(readings, steps, list(self.channels), copy=False),
-            summary=summary,
-            tables=tables,
+            rows = self._latest_rows(self._keep)
+            logs = {watch.name: watch.logs(*self._own_rows(rows)) for watch in self._watches}
+            snapshot = self._snapshot(rows)
+        return snapshot.result(logs, truth, max_delay, grace_steps, step_seconds)
+
+    def snapshot(self) -> Snapshot:
+        """What `save` stores."""
+        with self._lock:
+            rows = self._latest_rows(self._saved_steps)
+            # A start that moves only now and then lets most of a folder's files stay.
+            return self._snapshot(
+                range(rows.start + -rows.start % LEAD_STEPS * (len(rows) == self._saved_steps), rows.stop)
+            )
+
+    def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> Path:
+        """Store the settings, the latest readings, the thresholds and the episodes, whole or not at all.
+
+        It replaces an earlier state of the same channels, monitors and settings, and any other with `overwrite`.
+        """
+        with claimed(Path(folder), "watch") as path:
+            if not holds_state(path):
+                check_free(path)
+            elif not overwrite:
+                if (state := read_state(path)).get("watch"):
+                    raise InputError(f"{path} holds the state of a watch. Choose another folder, or overwrite=True.")
+                self._check_agreement(restored(state, path), path)
+            write_state(path, {SENTRY: stored(self.snapshot())})
+        return path
+
+    @classmethod
+    def load(
+        cls,
+        folder: str | PathLike[str],
+        monitors: Iterable[Monitor] | Mapping[str, Monitor] | None = None,
+        channels: Iterable[str] | None = None,
+        **settings: Any,
+    ) -> Sentry:
+        """Go on from a saved state. Give `monitors` if some are your own, and `on_detection` again.
+
+        Whatever else is given is compared with the state, which is refused if it differs.
+        """
+        return cls.resume(
+            restored(read_state(Path(folder)), Path(folder)), Path(folder), monitors, channels, **settings
         )
+
+    @classmethod
+    def resume(
+        cls,
+        saved: Snapshot,
+        folder: Path,
+        monitors: Iterable[Monitor] | Mapping[str, Monitor] | None = None,
+        channels: Iterable[str] | None = None,
+        **settings: Any,
+    ) -> Sentry:
+        """`load`, for a snapshot that has been read from `folder`."""
+        monitors = saved_monitors(saved, folder) if monitors is None else monitors
+        names = saved.channels if channels is None else checked_channels(channels)
+        check_channels(saved, folder, names)
+        budgets: dict[str, Any] = dict.fromkeys(BUDGET_KEYS if any(map(settings.get, BUDGET_KEYS)) else ())
+        if saved.settings["locate"] is None and "locate" not in settings:
+            logger.warning("Changes are no longer located, since a state cannot hold how. Give the grid again.")
+        sentry = cls(monitors, names, **(saved.settings | budgets | settings))
+        sentry._check_agreement(saved, folder)
+        sentry._go_on_from(saved)
+        return sentry
+
+    def forget_episodes(self, keep: int) -> None:
+        """Keep only so many of the latest episodes, and those that a saved state needs, to bound an endless run."""
+        with self._lock:
+            oldest = min(self._steps.latest(self._saved_steps)[:1], default=0)
+            ends = {one: one.alarm_off for one in list(self._episode_times)[:-keep]}
+            old = {episode for episode, end in ends.items() if end is not None and end < oldest}
+            for episodes in (self._carryover.episodes, *(watch.episodes for watch in self._watches)) if old else ():
+                episodes[:] = [episode for episode in episodes if episode not in old]
+            self._episode_times = {one: time for one, time in self._episode_times.items() if one not in old}
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_lock"}
@@ -252,10 +304,13 @@ class Sentry:
         self._readings.write(row, readings)
         if time is not None:
             self._times.write(row, time)
+        if not is_solved:
+            self._unsolved.write(row, True)
         self._steps.add(step)
-        if row < self._baseline_steps:
+        row -= self._first_row
+        if row < self._fitted_steps:
             self._baseline.append((readings, time))
-            if row + 1 == self._baseline_steps:
+            if row + 1 == self._fitted_steps:
                 self._fit()
             return []
         if not self._watches:
@@ -264,14 +319,109 @@ class Sentry:
         sample = self._conditioner.next(step, time, readings, is_solved)
         for watch in self._watches:
             opened += watch.update(row, step, sample)
+        if self._carryover.is_busy:
+            opened = self._carryover.follow(step, opened)
         for episode in opened:
-            self._episode_times[episode] = time
+            self._episode_times.setdefault(episode, time)
         return opened
 
-    def _kept_steps(self) -> tuple[range, pd.Index]:
+    def _told(self, opened: list[Episode]) -> list[Episode]:
+        for episode in opened if self._on_detection else ():
+            try:
+                self._on_detection(episode)  # type: ignore[misc]
+            except Exception:
+                logger.exception("`on_detection` raised for the detection at step %d. The run goes on.", episode.start)
+        return opened
+
+    def _start_logs(self) -> None:
+        self._readings = StepLog((len(self.channels),), self._logged)
+        self._times = StepLog((), self._logged, object, None)
+        self._unsolved = StepLog((), self._logged, bool, False)
+
+    def _latest_rows(self, count: int | None) -> range:
         seen = len(self._steps)
-        rows = range(max(0, seen - (self._keep or seen)), seen)
-        return rows, pd.Index(self._steps.latest(len(rows)), name="step")
+        return range(max(self._oldest_row, seen - (count or seen)), seen)
+
+    def _own_rows(self, rows: range) -> tuple[range, pd.Index]:
+        """The latest rows as the watches count them, and their steps."""
+        own = range(rows.start - self._first_row, rows.stop - self._first_row)
+        return own, pd.Index(self._steps.latest(len(rows)), name="step")
+
+    def _settings(self) -> dict[str, Any]:
+        """The keywords that make this Sentry again."""
+        return {
+            "baseline_steps": self._baseline_steps,
+            "alarm_budget_per_1000": self._budget.stated_per_1000,
+            "alarm_budget_per_day": self._budget.per_day,
+            "step_seconds": self._budget.step_seconds,
+            "hold_steps": self._hold_steps,
+            "grid": self._grid,
+            "noise": self._noise,
+            "seed": self._seed,
+            "keep_steps": self._keep,
+            "factors": self._shared_factors,
+            "elements": self._elements,
+            "operations": pd.DataFrame(self._operations).T if self._operations else None,
+            # None stands for `Responses`, which are code.
+            "locate": self._locate if isinstance(self._locate, bool) else None,
+        }
+
+    def _snapshot(self, rows: range) -> Snapshot:
+        own, _ = self._own_rows(rows)
+        records = {
+            watch.name: Record(
+                watch.facts(own.stop),
+                watch.verdicts.read(own),
+                watch.calibration.memory() if watch.calibration else np.zeros(0),
+                self._arguments[watch.name],
+                is_ours(watch.monitor),
+            )
+            for watch in self._watches
+        }
+        return Snapshot(
+            channels=self.channels,
+            settings=self._settings(),
+            steps=deepcopy(self._steps),
+            readings=self._readings.read(rows),
+            times=self._times.read(rows),
+            unsolved=self._unsolved.read(rows),
+            episodes={copy(episode): self._episode_times.get(episode) for episode in self.episodes},
+            monitors=records,
+            factors=self._factors,
+            missing_steps=self._missing_steps,
+            left_out=self._left_out,
+            notes=deepcopy(self._notes),
+        )
+
+    def _check_agreement(self, saved: Snapshot, folder: Path) -> None:
+        settings = self._settings()
+        if None in (settings["step_seconds"], saved.settings["step_seconds"]):
+            # It may be learnt from the baseline's times.
+            settings["step_seconds"] = saved.settings["step_seconds"]
+        check_agreement(saved, folder, self.channels, self.monitors, self._arguments, settings)
+
+    def _go_on_from(self, saved: Snapshot) -> None:
+        baseline, steps = baseline_places(saved).tolist(), saved.index.tolist()
+        places = [*baseline[: len(steps)], *range(baseline[-1] + 1, len(steps))]
+        self._fitted_steps, first = len(baseline), len(steps) - len(places)
+        with single_thread():
+            for row, place in enumerate(places):
+                self._take(row, steps[place], saved.readings[place], not saved.unsolved[place], saved.times[place])
+                if first and row + 1 == len(baseline):
+                    for watch in self._watches:
+                        watch.drop_series()
+        for watch in self._watches:
+            record, again = saved.monitors[watch.name], watch.verdicts.read(range(-first, len(steps) - first))
+            if saved.first_row and watch.calibration and len(record.memory) and same_scale(record.verdicts, again):
+                watch.calibration.recall(record.memory)
+            watch.verdicts.write_rows(-first, record.verdicts)
+        self._carryover = Carryover(saved.episodes, self.episodes)
+        self._episode_times = saved.episodes | {one: self._episode_times[one] for one in self._carryover.untold}
+        self._steps, self._oldest_row, self._first_row = saved.steps, saved.first_row, saved.first_row + first
+        self._missing_steps, self._left_out, self._notes = saved.missing_steps, saved.left_out, saved.notes
+        self._start_logs()
+        for log, rows in (self._readings, saved.readings), (self._times, saved.times), (self._unsolved, saved.unsolved):
+            log.write_rows(saved.first_row, rows)
 
     def _take_monitors(self) -> None:
         """Start the monitors afresh. That ends the run of any other Sentry that they have served."""
@@ -287,7 +437,7 @@ class Sentry:
             if self._lost_monitor is None:
                 self._lost_monitor = next(name for name, own in self.monitors.items() if own is monitor)
                 for watch in self._watches:
-                    watch.retire(*self._kept_steps())
+                    watch.retire(*self._own_rows(self._latest_rows(self._keep)))
 
     def _start_watches(self) -> list[Watch]:
         shared_factors = self._shared_factors
@@ -332,7 +482,7 @@ class Sentry:
                 hold_steps=getattr(monitor, "hold_steps", None) or self._hold_steps,
             )
             feed = Feed(monitor, context, held, statuses)
-            watches.append(Watch(name, monitor, context, feed, self._keep, locator()))
+            watches.append(Watch(name, monitor, context, feed, self._keep, self._logged, locator()))
         return watches
 
     def _fit(self) -> None:
@@ -343,7 +493,7 @@ class Sentry:
             self._watches = self._start_watches()
         if not self._watches:
             return
-        with single_thread():
+        with single_thread(), self._notes.collecting():
             columns = self.channels, self._meter_columns, self._status_columns
             self._conditioner = Conditioner(np.array(rows), steps.tolist(), times, *columns, self._budget.per_1000)
             self._left_out = self._conditioner.left_out

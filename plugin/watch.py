@@ -40,11 +40,23 @@ class Logs(NamedTuple):
     facts: dict[str, Any]
 
 
+def verdict_columns(verdicts: Floats) -> dict[str, Any]:
+    score, threshold, alarm = verdicts.T
+    return {"score": score, "threshold": threshold, "alarm": alarm == 1}
+
+
 class Watch:
     """Runs a monitor through its hooks. One that raises is stopped and named in `error`; its logs stay."""
 
     def __init__(
-        self, name: str, monitor: Monitor, context: Context, feed: Feed, keep_steps: int | None, locator: Locator | None
+        self,
+        name: str,
+        monitor: Monitor,
+        context: Context,
+        feed: Feed,
+        keep_steps: int | None,
+        keep_verdicts: int | None,
+        locator: Locator | None,
     ):
         self.name, self.monitor = name, monitor
         self.episodes: list[Episode] = []
@@ -52,7 +64,7 @@ class Watch:
         self.seconds = 0.0
         self.error: str | None = None
         self._context, self._feed, self._keep = context, feed, keep_steps
-        self.verdicts = StepLog((3,), keep_steps)
+        self.verdicts = StepLog((3,), keep_verdicts)
         self._series: dict[str, StepLog] = {}
         self._final_logs: Logs | None = None
         self._fitted, self._locator = False, locator
@@ -84,13 +96,15 @@ class Watch:
     def retire(self, rows: range, steps: pd.Index) -> None:
         """Keep what only the monitor can tell, before another run makes it forget."""
         self._final_logs = self.logs(rows, steps)
+        self.drop_series()
+
+    def drop_series(self) -> None:
         self._series = {}
 
     def logs(self, rows: range, steps: pd.Index) -> Logs:
         if self._final_logs:
             return deepcopy(self._final_logs)
-        score, threshold, alarm = self.verdicts.read(rows).T
-        columns = {"score": score, "threshold": threshold, "alarm": alarm == 1}
+        columns = verdict_columns(self.verdicts.read(rows))
         tables = {}
         labels = getattr(self.monitor, "series_labels", {})
         for name, log in self._series.items():
@@ -104,13 +118,15 @@ class Watch:
         if hasattr(self.monitor, "tables") and self._fitted:
             # A copy, because the monitor may go on writing in what it returns.
             tables |= deepcopy(self._guarded("in its tables", self.monitor.tables, scores) or {})
-        facts = {
-            "ms_per_step": 1000 * self.seconds / rows.stop if rows.stop else None,
+        return Logs(scores, tables, self.facts(rows.stop))
+
+    def facts(self, steps: int) -> dict[str, Any]:
+        return {
+            "ms_per_step": 1000 * self.seconds / steps if steps else None,
             "kind": kind_of(self.monitor),
             "parameters": parameters_of(self.monitor),
             "error": self.error,
         }
-        return Logs(scores, tables, facts)
 
     def _guarded(self, where: str | int, work: Callable[..., Any], *arguments: Any) -> Any:
         if self.error:

@@ -19,6 +19,7 @@ from gridsentry.cases.launcher.report import report
 from gridsentry.cases.launcher.run import run
 from gridsentry.cases.launcher.sweep import sweep
 from gridsentry.cases.launcher.validate import validate
+from gridsentry.cases.launcher.watch import watch
 
 # As in a shell, the exit status after a signal is this plus the signal's number.
 SIGNALLED = 128
@@ -67,5 +68,5 @@ def main(verbose: bool) -> None:
     logging.getLogger("pandapower.timeseries.run_time_series").disabled = not verbose
 
 
-for _command in (list_cases, show, run, replay, audit, sweep, report, validate):
+for _command in (list_cases, show, run, replay, watch, audit, sweep, report, validate):
     main.add_command(_command)

@@ -37,6 +37,24 @@ def key_values(_context: click.Context, _option: click.Parameter, texts: tuple[s
     return {key: parse_value(value) for key, value in map(split_pair, texts)}
 
 
+plugin_option = click.option(
+    "--plugin",
+    "plugin_files",
+    type=Path,
+    multiple=True,
+    metavar="FILE.py",
+    help="Run this file, and make its monitors usable by kind.",
+)
+set_option = click.option(
+    "--set",
+    "overrides",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=key_values,
+    help="Change a setting by its dotted key, such as monitors.0.kind=ring. Values are TOML.",
+)
+
+
 def output_options(command: Callable[..., None]) -> Callable[..., None]:
     """As `shared_options`, for a command that runs no plugins."""
     return shared_options(command, with_plugins=False)
@@ -54,22 +72,8 @@ def shared_options(command: Callable[..., None], with_plugins: bool = True) -> C
         click.option("--out", type=Path, metavar="DIR", help="Where to write. Default: a fresh folder under runs/."),
         click.option("--overwrite", is_flag=True, help="Replace the results in that folder. Other files stay."),
         click.option("--no-report", is_flag=True, help="Skip report.html; `gridsentry report` can add it later."),
-        click.option(
-            "--plugin",
-            "plugin_files",
-            type=Path,
-            multiple=True,
-            metavar="FILE.py",
-            help="Run this file, and make its monitors usable by kind.",
-        ),
-        click.option(
-            "--set",
-            "overrides",
-            multiple=True,
-            metavar="KEY=VALUE",
-            callback=key_values,
-            help="Change a setting by its dotted key, such as monitors.0.kind=ring. Values are TOML.",
-        ),
+        plugin_option,
+        set_option,
     ]
     if not with_plugins:
         del options[-2]

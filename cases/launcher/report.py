@@ -8,14 +8,20 @@ import click
 @click.command()
 @click.argument("folder", type=Path, metavar="DIR")
 def report(folder: Path) -> None:
-    """Write the report.html of a run's or a sweep's folder."""
+    """Write the report.html of a run's, a sweep's or a watch's folder."""
     from gridsentry.base.claims import claimed
     from gridsentry.report import report_html
     from gridsentry.results.output_folder import write_report
     from gridsentry.results.ownership import RUN, SWEEP, held_kind
     from gridsentry.results.result import Result
     from gridsentry.results.run_folder import read_summary
+    from gridsentry.state.folder import holds_state
 
+    if holds_state(folder):
+        from gridsentry.cases.live.saved import write_state_report
+
+        click.echo(write_state_report(folder))
+        return
     if held_kind(folder) == SWEEP:
         from gridsentry.cases.sweeps.saved import Sweep
 

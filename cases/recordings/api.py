@@ -48,13 +48,9 @@ def replay(
         "grid": str(grid) if named_grid else None,
         "meters": {"noise": noise, "factors": listed(factors)},
     }
-    given = [] if monitors is None or isinstance(monitors, Mapping) else listed(monitors)
-    if given and all(isinstance(kind, str) for kind in given):
-        table["monitors"], instances = [{"kind": kind} for kind in given], None
-    else:
-        instances = named_monitors(monitors if isinstance(monitors, Mapping) else given) if monitors else None
-        if instances and any(key.startswith("monitors") for key in overrides or ()):
-            raise InputError("`overrides` cannot change monitors that are given as instances. Give their kinds.")
+    kinds, instances = kinds_or_instances(monitors, overrides)
+    if kinds:
+        table["monitors"] = kinds
     playback = Playback(
         replay_settings(table, overrides or {}),
         recordings=sources,
@@ -65,6 +61,19 @@ def replay(
     )
     playback.run()
     return playback.result()
+
+
+def kinds_or_instances(
+    monitors: Sequence[str] | Iterable[Monitor] | Mapping[str, Monitor] | None, overrides: Mapping[str, Any] | None
+) -> tuple[list[dict[str, str]], dict[str, Monitor] | None]:
+    """The tables of monitors that are given by their kinds, or else the instances by name."""
+    given = [] if monitors is None or isinstance(monitors, Mapping) else listed(monitors)
+    if given and all(isinstance(kind, str) for kind in given):
+        return [{"kind": kind} for kind in given], None
+    instances = named_monitors(monitors if isinstance(monitors, Mapping) else given) if monitors else None
+    if instances and any(key.startswith("monitors") for key in overrides or ()):
+        raise InputError("`overrides` cannot change monitors that are given as instances. Give their kinds.")
+    return [], instances
 
 
 def sources_of(recording: Source | Iterable[Source], *tables: Source | None) -> list[Source]:

@@ -18,7 +18,7 @@ from gridsentry.cases.recordings.labels import read_truth
 from gridsentry.cases.recordings.own_run import with_run_defaults
 from gridsentry.cases.recordings.recording import read_recording
 from gridsentry.cases.recordings.settings import ReplaySettings
-from gridsentry.cases.recordings.site import site_of
+from gridsentry.cases.recordings.site import Site, site_of
 from gridsentry.cases.recordings.tag_map import tag_tables
 from gridsentry.cases.scenario.monitors import build_monitors, resolved_tables
 from gridsentry.cases.scenario.sections import at_key
@@ -95,30 +95,10 @@ class Playback:
         if settings.meters.factors and all(factors_of(monitor) is None for monitor in monitors.values()):
             warn(logger, "None of these monitors reads factors. Add --monitor ring to rank them.")
 
-        channels = list(recording.values)
-        self._site = site_of(settings, net, monitors, channels)
-        noise = resolve_noise(settings.meters.noise, channels, run_noise.reindex(channels).to_numpy())
-        step_seconds = settings.step_seconds or _step_seconds(self._time)
-        if settings.alarm_budget_per_day and not step_seconds:
-            raise InputError(
-                "`alarm_budget_per_day` needs the length of a step, and the recording has no dates. Set `step_seconds`."
-            )
-        self._sentry = Sentry(
-            monitors,
-            channels,
-            baseline_steps=baseline,
-            alarm_budget_per_1000=settings.alarm_budget_per_1000,
-            alarm_budget_per_day=settings.alarm_budget_per_day,
-            step_seconds=step_seconds,
-            hold_steps=settings.hold_steps,
-            grid=self._site.model,
-            noise=noise.typical(self._values[:baseline]),
-            seed=settings.seed,
-            keep_steps=settings.keep_steps,
-            factors=settings.meters.factors,
-            elements=self._site.elements,
-            locate=self._site.locate,
-        )
+        self._site = site_of(settings, net, monitors, list(recording.values))
+        step_seconds = settings.step_seconds or step_seconds_of(self._time)
+        with_baseline = settings.model_copy(update={"baseline_steps": baseline})
+        self._sentry = sentry_of(with_baseline, monitors, recording.values, step_seconds, self._site, run_noise)
         given = (Path(source).absolute() for source in (*sources, truth, tag_map) if isinstance(source, str | PathLike))
         self._inputs = (*given, *settings.input_files())
         self._settings = settings.with_absolute_paths(Path()).model_copy(update={"baseline_steps": baseline})
@@ -151,7 +131,42 @@ class Playback:
         return result
 
 
-def _step_seconds(time: pd.Series | None) -> float | None:
+def sentry_of(
+    settings: ReplaySettings,
+    monitors: Mapping[str, Monitor],
+    readings: pd.DataFrame,
+    step_seconds: float | None,
+    site: Site,
+    usual_noise: pd.Series | None = None,
+) -> Sentry:
+    """For a recording or a live feed that starts with these `readings`. The settings name their baseline."""
+    assert settings.baseline_steps
+    channels = list(readings)
+    defaults = None if usual_noise is None else usual_noise.reindex(channels).to_numpy()
+    noise = resolve_noise(settings.meters.noise, channels, defaults)
+    if settings.alarm_budget_per_day and not step_seconds:
+        raise InputError(
+            "`alarm_budget_per_day` needs the length of a step, and the recording has no dates. Set `step_seconds`."
+        )
+    return Sentry(
+        monitors,
+        channels,
+        baseline_steps=settings.baseline_steps,
+        alarm_budget_per_1000=settings.alarm_budget_per_1000,
+        alarm_budget_per_day=settings.alarm_budget_per_day,
+        step_seconds=step_seconds,
+        hold_steps=settings.hold_steps,
+        grid=site.model,
+        noise=noise.typical(readings.iloc[: settings.baseline_steps].to_numpy()),
+        seed=settings.seed,
+        keep_steps=settings.keep_steps,
+        factors=settings.meters.factors,
+        elements=site.elements,
+        locate=site.locate,
+    )
+
+
+def step_seconds_of(time: pd.Series | None) -> float | None:
     if time is None or time.dtype.kind != "M":
         return None
     seconds = time.diff().dt.total_seconds()

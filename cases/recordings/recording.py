@@ -1,6 +1,6 @@
 """From a user's files to the one table that is replayed."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from gridsentry.base.errors import InputError, unknown
 from gridsentry.cases.recordings.resampling import period_of, resample
 from gridsentry.cases.recordings.rhythm import count_between_scans, has_close_rows, period_of_torn_scans
-from gridsentry.cases.recordings.tag_map import apply_map, read_map
+from gridsentry.cases.recordings.tag_map import Mapped, apply_map, read_map
 from gridsentry.cases.tables.clock import nanoseconds
 from gridsentry.cases.tables.joining import join_streams, join_tables
 from gridsentry.cases.tables.options import TableOptions
@@ -35,9 +35,17 @@ def read_recording(
         raise InputError("There is nothing to replay. Give a file or a DataFrame.")
     period = None if resample_every is None else period_of(resample_every)
     tags = {} if tag_map is None else read_map(tag_map, options)
-    # A true/false column is worth keeping as a status or as a possible cause.
-    flags = [*factors, *(tag for tag, mapped in tags.items() if is_status(mapped.channel))]
-    table = _in_rows([part for one in sources for part in read_parts(one, options, ignore=ignore, keep=flags)], period)
+    flags = kept_flags(tags, factors)
+    parts = [part for one in sources for part in read_parts(one, options, ignore=ignore, keep=flags)]
+    return mapped_table(in_rows(parts, period)[0], tags, factors, ignore)
+
+
+def kept_flags(tags: Mapping[str, Mapped], factors: Collection[str]) -> list[str]:
+    """A true/false column is worth keeping as a status or as a possible cause."""
+    return [*factors, *(tag for tag, mapped in tags.items() if is_status(mapped.channel))]
+
+
+def mapped_table(table: Table, tags: Mapping[str, Mapped], factors: Collection[str], ignore: Collection[str]) -> Table:
     if tags:
         table = without_columns(apply_map(table, tags, factors), ignore)
     columns = [*table.values.columns, *table.left_out]
@@ -47,24 +55,27 @@ def read_recording(
     return table
 
 
-def _in_rows(parts: list[Part], period: int | None) -> Table:
-    """A row for each period; without one, for each scan where the tags' stamps differ, or else for each time."""
+def in_rows(parts: list[Part], period: int | None) -> tuple[Table, int | None]:
+    """A row for each period; without one, for each scan where the tags' stamps differ, or else for each time.
+
+    With the table comes the period at which it was resampled, if any.
+    """
     if period is not None:
-        return resample(join_streams(parts), period)
+        return resample(join_streams(parts), period), period
     if not _may_have_torn_scans(parts):
-        return join_tables(parts)
+        return join_tables(parts), None
     feed = join_streams(parts)
     tags = [stream.ticks for stream in feed.streams.values()]
     if period := period_of_torn_scans(tags):
         note = "The tags are scanned together, and their stamps differ a little. Each scan is a row."
         if between := count_between_scans(tags, period):
             note += f" {between:,} readings came between scans, and get no row: a shorter --resample keeps them."
-        return resample(replace(feed, notes=(*feed.notes, note)), period)
+        return resample(replace(feed, notes=(*feed.notes, note)), period), period
     table = join_tables(parts)
     if _filled_share(table) < 0.5:
         note = "The tags are seldom read at the same time, so most cells are gaps. --resample holds their readings."
-        return replace(table, notes=(*table.notes, note))
-    return table
+        return replace(table, notes=(*table.notes, note)), None
+    return table, None
 
 
 def _may_have_torn_scans(parts: list[Part]) -> bool:

@@ -57,6 +57,11 @@ def steps_of_readings(tags: Sequence[Ticks], period: int, warm_up: int) -> list[
     return steps
 
 
+def longest_scan(period: int) -> int:
+    """So long after a step's time, nothing can arrive any more that would change the step."""
+    return int(_OVERRUN * Lateness(*np.array([[0], [0], [0], [period]])).limits[0])
+
+
 def lateness(ticks: Ticks, period: int) -> Lateness:
     steps = ticks // period
     first = np.flatnonzero(np.diff(steps, prepend=steps[0] - 1))

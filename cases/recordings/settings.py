@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import tomli_w
 from pydantic import Field
@@ -45,7 +45,7 @@ class ReplaySettings(Monitoring):
         grid = settings.grid if is_grid_file(settings.grid or "") else None
         return [Path(name) for name in (*settings.recordings, settings.truth, settings.map, grid) if name]
 
-    def with_absolute_paths(self, folder: Path) -> "ReplaySettings":
+    def with_absolute_paths(self, folder: Path) -> Self:
         def absolute(name: str) -> str:
             return str((folder / Path(name).expanduser()).absolute())
 

@@ -14,7 +14,7 @@ Ticks = NDArray[np.int64]
 HOUR = 3600 * SECOND
 # The repeated readings must cover most of an hour; the last hour in which clocks are changed.
 _LEAST_REPEATED = HOUR * 3 // 4
-_LAST_NIGHT_HOUR = 3
+LAST_NIGHT_HOUR = 3
 # Plain numbers count as seconds, and must fit in 64 bits as nanoseconds.
 _MAX_SECONDS = 4e9
 
@@ -103,5 +103,5 @@ def _by_position(wall: Ticks, changes: int, by_series: Ticks) -> Ticks:
 def _is_repeated_hour(repeated: Ticks, series: NDArray[np.integer], period: int) -> bool:
     span = int(np.ptp(repeated))
     in_order = ((np.diff(repeated) > 0) | (np.diff(series) != 0)).all()
-    at_night = repeated.min() % DAY // HOUR <= _LAST_NIGHT_HOUR
+    at_night = repeated.min() % DAY // HOUR <= LAST_NIGHT_HOUR
     return bool(in_order and period <= HOUR and _LEAST_REPEATED - period <= span < HOUR and (span or at_night))

@@ -104,6 +104,10 @@ def long_readings(
     return Readings(cells.source, names, codes, rows, values, ticks[is_new], clock, left_out, notes).without(reasons)
 
 
+def value_columns(cells: Cells, tags: list[str], options: TableOptions) -> list[str]:
+    return list(_readings(cells, tags, options)[0])
+
+
 def is_tag_name(name: str) -> bool:
     return _TAG_NAME.fullmatch(plain(name)) is not None
 

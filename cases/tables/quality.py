@@ -42,6 +42,12 @@ def bad_readings(cells: Cells, quality: str) -> Flags | None:
     return bad
 
 
+def marked_bad(text: Column) -> Flags:
+    """For a few rows of a column that is known to hold words or OPC's codes."""
+    codes = pc.if_else(pc.match_substring_regex(text, r"^\d{1,3}(\.0)?$"), text, None).cast("float64")
+    return says_bad(text) | mask(pc.less(codes, _OPC_UNCERTAIN))
+
+
 def says_bad(text: Column) -> Flags:
     return mask(pc.match_substring_regex(text, _BAD_WORDS))
 

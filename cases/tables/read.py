@@ -29,9 +29,9 @@ from gridsentry.cases.tables.wide import wide_table
 
 Source: TypeAlias = str | Path | pd.DataFrame
 
-_IGNORED = "as asked"
-_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_PARQUET = (".parquet", ".pq", ".parq")
+IGNORED = "as asked"
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+PARQUET = (".parquet", ".pq", ".parq")
 
 
 def read_table(
@@ -47,7 +47,10 @@ def read_table(
 
 def read_parts(source: Source, options: TableOptions, *, ignore: Collection[str], keep: Collection[str]) -> list[Part]:
     """As `read_table`, before readings with times of their own are put in shared rows."""
-    cells = read_cells(source, options)
+    return parts_of(read_cells(source, options), options, ignore=ignore, keep=keep)
+
+
+def parts_of(cells: Cells, options: TableOptions, *, ignore: Collection[str], keep: Collection[str]) -> list[Part]:
     if not len(cells.lines):
         raise InputError(f"{cells.source} has no rows of data.")
     groups = split_by_clock(cells, options, _matching(cells.columns, ignore))
@@ -64,7 +67,7 @@ def read_parts(source: Source, options: TableOptions, *, ignore: Collection[str]
 
 
 def _read_part(cells: Cells, options: TableOptions, ignore: Collection[str], keep: Collection[str]) -> Part:
-    left_out = dict.fromkeys(_matching(cells.columns, ignore), _IGNORED)
+    left_out = dict.fromkeys(_matching(cells.columns, ignore), IGNORED)
     for name in left_out:
         cells.remove(name)
     first_column = next(iter(cells.columns), "")
@@ -74,7 +77,7 @@ def _read_part(cells: Cells, options: TableOptions, ignore: Collection[str], kee
     part: Part
     if time is not None and (tags := tag_columns(cells, time, options)):
         part = long_readings(cells, time, tags, options, keep)
-        part = part.without(dict.fromkeys(_matching(part.names, ignore), _IGNORED))
+        part = part.without(dict.fromkeys(_matching(part.names, ignore), IGNORED))
     else:
         part = wide_table(cells, time, options, keep, first_column)
     return replace(part, left_out=left_out | part.left_out)
@@ -83,7 +86,7 @@ def _read_part(cells: Cells, options: TableOptions, ignore: Collection[str], kee
 def read_cells(source: Source, options: TableOptions, known_names: Collection[str] = ()) -> Cells:
     """A table's cells as they stand, for tables of records. A row with one of `known_names` is the header."""
     cells = read_frame(source) if isinstance(source, pd.DataFrame) else _read_file(Path(source), options, known_names)
-    if not (isinstance(source, pd.DataFrame) or Path(source).suffix.lower() in _PARQUET or is_comtrade(Path(source))):
+    if not (isinstance(source, pd.DataFrame) or Path(source).suffix.lower() in PARQUET or is_comtrade(Path(source))):
         drop_rows_without_data(cells)
     return cells
 
@@ -94,9 +97,9 @@ def _read_file(path: Path, options: TableOptions, known_names: Collection[str]) 
         if is_comtrade(path):
             return read_comtrade(path, options)
         refuse_foreign(path)
-        if path.suffix.lower() in _PARQUET:
+        if path.suffix.lower() in PARQUET:
             return read_parquet(path)
-        if path.suffix.lower() in _WORKBOOKS:
+        if path.suffix.lower() in WORKBOOKS:
             return read_workbook(path, options, known_names)
         return read_delimited(path, options, known_names)
     except (UnicodeError, LookupError, OSError, csv.Error, json.JSONDecodeError, pa.ArrowException) as error:
@@ -108,7 +111,7 @@ def _read_file(path: Path, options: TableOptions, known_names: Collection[str]) 
 
 def without_columns(table: Table, patterns: Collection[str]) -> Table:
     names = _matching(table.values.columns, patterns)
-    left_out = table.left_out | dict.fromkeys(names, _IGNORED)
+    left_out = table.left_out | dict.fromkeys(names, IGNORED)
     return replace(table, values=table.values.drop(columns=names), left_out=left_out) if names else table
 
 

@@ -66,6 +66,18 @@ class StepRecord:
         self._runs = [seen] if seen else []
         self._count = len(seen)
 
+    @classmethod
+    def of_runs(cls, runs: Integers) -> "StepRecord":
+        record = cls()
+        record._runs = [range(*run) for run in runs.tolist()]
+        record._count = sum(map(len, record._runs))
+        return record
+
+    @property
+    def runs(self) -> Integers:
+        """A row of start, stop and stride for each."""
+        return np.array([(run.start, run.stop, run.step) for run in self._runs], np.int64).reshape(-1, 3)
+
     def __len__(self) -> int:
         return self._count
 
