@@ -2,13 +2,13 @@
 
 from copy import deepcopy
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pandapower as pp
 import pandas as pd
 import pytest
 
+from benchmarks.field.recordings import DATA
 from gridsentry.cases.catalogue import BUNDLED
 from gridsentry.simulation.engine import Block
 from gridsentry.simulation.set_points import SetPoints
@@ -18,7 +18,7 @@ _IEEE = {13: "13Bus/IEEE13Nodeckt.dss", 37: "37Bus/ieee37.dss", 123: "123Bus/IEE
 
 
 def ieee(nodes):
-    path = Path(__file__).parents[2] / "shared/data/opendss" / _IEEE[nodes]
+    path = DATA / "opendss" / _IEEE[nodes]
     if not path.exists():
         pytest.skip("the IEEE feeders are not here")
     return path

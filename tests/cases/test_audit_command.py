@@ -7,10 +7,11 @@ import pandapower as pp
 import pandas as pd
 import pytest
 
+from benchmarks.field.recordings import DATA
 from gridsentry import Result
 from gridsentry.cases import audit, load_grid, run_scenario
 
-FEEDER = Path(__file__).parents[2] / ".." / "shared" / "failing" / "feeder_month"
+FEEDER = DATA.parent / "failing" / "feeder_month"
 
 
 @cache

@@ -1,5 +1,4 @@
 import logging
-from pathlib import Path
 
 import numpy as np
 import pandapower as pp
@@ -7,11 +6,12 @@ import pandas as pd
 import pytest
 from scipy.io import savemat
 
+from benchmarks.field.recordings import DATA
 from gridsentry.base.errors import InputError
 from gridsentry.cases import run_scenario
 from gridsentry.cases.grids import load_grid
 
-REAL = Path(__file__).parents[3] / "shared" / "data" / "matpower"
+REAL = DATA / "matpower"
 
 # Gaps in the bus numbers, a bus without a voltage level, an idle unit ahead of a running one, a charged phase
 # shifter with its tap on the low side, and a branch between two levels that is out of service.

@@ -60,11 +60,12 @@ def test_an_operation_is_a_status_and_raises_no_alarm(operator, status):
     net = feeder()
     table, row, column = status.split(".")
     operator(net, table, int(row), column, MOVES[status])
+    LoadStep(net, 5, 3.0, start=STEPS - 2)
     result = watch(net, alarm_budget_per_1000=0.1)
     assert list(result.measurements.filter(regex="pos$|closed|step|in_service")) == [status]
     assert result.measurements[status].diff().fillna(0).to_numpy().nonzero()[0].tolist() == [OPERATION]
     assert list(result.tables["noise"].index) == list(result.measurements)
-    assert result.detections.empty
+    assert result.detections.groupby("monitor")["start"].min().tolist() == [STEPS - 2] * 3
 
 
 def test_a_switch_that_the_callback_closes_is_a_status():

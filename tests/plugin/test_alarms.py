@@ -58,7 +58,9 @@ LAWS = {
 def test_the_fitted_level_matches_the_true_quantile(name, budget):
     law = LAWS[name]
     rates = [1000 * law.sf(fit_levels(1.0 * law.rvs(8000, seed), budget).threshold) for seed in range(12)]
-    assert budget / 25 < np.mean(rates) < 1.5 * budget
+    # Near a bound, a level that is too high by a thousandth of the range passes nothing.
+    least = budget / 10 if name == "bounded" and budget < 1 else budget / 3
+    assert least < np.mean(rates) < 1.5 * budget
 
 
 @pytest.mark.parametrize("budget", [0.2, 1, 5])
@@ -69,6 +71,13 @@ def test_the_budget_counts_episodes(window, budget):
     alarm = judged(scores, budget)
     assert alarm.open[-1].peak_score == scores[-1]
     assert len(alarm.episodes) - 1 <= 2 * budget * LIVE / 1000
+
+
+@pytest.mark.parametrize("window", [1, 20])
+def test_the_budget_is_also_used(window):
+    """A threshold that is too high keeps any budget, and misses small events."""
+    scores = lfilter(np.ones(window), 1, normal(BASELINE + LIVE + window, seed=1))[window:]
+    assert 0.5 < len(judged(scores, 5).episodes) / (5 * LIVE / 1000) < 1.2
 
 
 def test_a_constant_score_alarms_only_when_it_changes():

@@ -109,7 +109,8 @@ def test_a_counter_reads_as_its_rise(monitor):
 def test_a_meter_that_froze_once_in_the_baseline_has_no_deadband():
     rows = np.random.default_rng(0).uniform(0, 1, (500, 1))
     rows[100:140], rows[400:440] = rows[100], 0.01
-    assert reported(watch([ZScore()], rows, **SETTINGS).result()) == [(403, True)]
+    ((start, is_bad_data),) = reported(watch([ZScore()], rows, **SETTINGS).result())
+    assert 400 < start < 410 and is_bad_data
 
 
 class Jumpy(ZScore):

@@ -86,6 +86,7 @@ def test_runs_in_turn_may_share_a_monitor_and_each_keeps_its_result(kind, built_
         for table in sentry.result().tables.values():
             table.drop(table.index, inplace=True)
         assert_same(sentry.result(), watch([kind()], rows, sentry.channels, baseline_steps=100).result())
+        assert sentry.result().detections["start"].between(130, 135).any()
 
 
 @pytest.mark.parametrize("clone", [deepcopy, lambda sentry: pickle.loads(pickle.dumps(sentry))])
@@ -94,6 +95,7 @@ def test_a_copy_goes_on_with_monitors_of_its_own(clone):
     sentry = watch([ScanMonitor()], rows[:120], baseline_steps=100)
     twin = clone(sentry)
     assert_same(feed(twin, rows, 120).result(), feed(sentry, rows, 120).result())
+    assert 130 in twin.result().detections["start"].tolist()
     Sentry(twin.monitors, ["a"])
     for ended in (twin, clone(twin)):
         with pytest.raises(InputError, match="another Sentry"):

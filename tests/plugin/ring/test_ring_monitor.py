@@ -259,9 +259,9 @@ def test_the_true_factor_is_blamed_and_ranked_first(swing):
 
 
 def test_decoys_raise_nothing_and_are_ranked_all_the_same():
-    readings, factors = with_factors(noise())
+    readings, factors = with_factors(stepped(noise(), start=380))
     result = watch(readings, factors=factors)
-    assert result.detections.empty
+    assert starts(result) == [380] and result.detections["element"][0] not in factors
     assert sorted(result.factors["factor"]) == sorted(factors)
 
 

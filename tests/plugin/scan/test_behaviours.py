@@ -109,7 +109,8 @@ def test_a_spike_is_no_change_of_level():
     rows = np.random.default_rng(0).normal(size=(1050, 40))
     rows[1000, 3] += 80
     scores = watch([ScanMonitor()], rows, baseline_steps=900).result().scores
-    assert (scores["scan.score"] < scores["scan.threshold"]).loc[1003:1040].all()
+    is_quiet = scores["scan.score"] < scores["scan.threshold"]
+    assert not is_quiet[1000] and is_quiet.loc[1003:1040].all()
 
 
 def test_a_slow_change_may_become_normal_with_another_number_of_factors():

@@ -146,7 +146,8 @@ def test_zero_noise(still):
 def test_a_flickering_digit_is_learnt():
     rows = np.column_stack([background(steps=3000), np.full(3000, 50.0)])
     rows[BASELINE:, -1] += np.arange(3000 - BASELINE) // 100 % 2
-    assert all(start < 1800 for start, element in detections(rows) if element == f"meter {CHANNELS}")
+    rows[2950:, -1] += 20
+    assert [start for start, element in detections(rows) if element == f"meter {CHANNELS}" and start >= 1800] == [2950]
 
 
 @pytest.mark.parametrize(("channels", "baseline"), [(1, 50), (2, 50), (3, 500), (300, 50)])

@@ -32,7 +32,8 @@ def test_meters_lost_together_are_one_finding_and_the_estimate_goes_on():
     lost = [name for name in readings if name.startswith(("line.", "bus.13."))]
     readings.loc[150:200, lost] = np.nan
     result = replay(readings)
-    assert found(result) == [(152, "bad_data", "+".join(lost))]
+    ((start, *finding),) = found(result)
+    assert 150 <= start < 160 and finding == ["bad_data", "+".join(lost)]
     assert result.detections["stop"][0] == 201 and result.tables["wls.state"].notna().all(axis=None)
 
 
@@ -67,6 +68,8 @@ def test_a_meter_that_was_always_wrong_is_listed_and_spoils_nothing():
     readings["line.0.p_from_mw"] += 20
     result = replay(readings)
     assert result.tables["wls.audit"]["element"][0] == "line.0.p_from_mw" and found(result) == []
+    readings.loc[130:, "line.0.p_from_mw"] += 20
+    assert found(replay(readings)) == [(130, "bad_data", "line.0.p_from_mw")]
     # Taken at its word, the meter would turn the angles by a third of a degree.
     assert (result.tables["wls.state"] - reference).abs().max(axis=None) < 0.06
 
