@@ -73,12 +73,7 @@ class Feed:
                 forecaster.advance(sample.meters, sample.held[self._statuses] if len(self._statuses) else sample.held)
                 if self._jumped and forecaster.excused:
                     self._tell(forecaster.filter.jump.age - 1)
-        self._sample = sample
-        return self.values()
-
-    def values(self) -> Floats:
-        """The last sample, as things stand now."""
-        meters, forecaster = self._sample.meters, self.forecaster
+        meters = sample.meters
         if forecaster and self._cleans:
             if forecaster.offset is not self._parts[0] or forecaster.changes is not self._parts[1]:
                 self._parts, self._offset = (
@@ -89,11 +84,11 @@ class Feed:
         elif forecaster and self._hides_operations:
             meters = meters - forecaster.operations.offset
         if self._gaps:
-            meters = self._gaps.next(meters, self._sample.complete)
+            meters = self._gaps.next(meters, sample.complete)
         if len(self._shown):
-            return np.concatenate([meters, self._sample.held[self._shown]])
+            return np.concatenate([meters, sample.held[self._shown]])
         # A monitor may write in what it gets, and the next one must not see that.
-        return meters.copy() if meters is self._sample.meters else meters
+        return meters.copy() if meters is sample.meters else meters
 
     def tell_jumps(self) -> None:
         """After the verdict on a step."""

@@ -54,6 +54,7 @@ class Monitor(Protocol):
     - `reads_statuses`: True to get the status channels, and readings that still show known operations.
     - `hold_steps`: after how long a change is the new normal, in the place of the run's setting.
     - `forecaster`: a `Forecaster` that the monitor advances in `score`, and that its tracker then shares.
+    - `limits_threads`: True if its steps need no limit on the threads of BLAS, which takes some microseconds to set.
     - `reads_grid`: True to get `context.grid`. Three phases have none, so such a monitor is refused there, unless
       its `needs_grid` is False.
     """

@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import nullcontext
 from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial
@@ -297,7 +296,9 @@ class Sentry:
         if not ddot(readings, readings) < MAX_READING**2:
             readings[np.abs(readings) > MAX_READING] = np.nan
             self._missing_steps += bool(np.isnan(readings[self._meter_columns]).all())
-        with single_thread() if self._watches else nullcontext():
+        if self._limits_threads:
+            return self._take(row, step, readings, values is not None, time)
+        with single_thread():
             return self._take(row, step, readings, values is not None, time)
 
     def _take(self, row: int, step: int, readings: Floats, is_solved: bool, time: Any) -> list[Episode]:
@@ -483,6 +484,7 @@ class Sentry:
             )
             feed = Feed(monitor, context, held, statuses)
             watches.append(Watch(name, monitor, context, feed, self._keep, self._logged, locator()))
+        self._limits_threads = all(watch.limits_threads for watch in watches)
         return watches
 
     def _fit(self) -> None:

@@ -85,13 +85,28 @@ class Watch:
         rule = self._alarm.rule if self._fitted and not self.error else None
         return rule if isinstance(rule, Calibration) else None
 
+    @property
+    def limits_threads(self) -> bool:
+        """Whether its steps keep BLAS to one thread by themselves."""
+        return getattr(self.monitor, "limits_threads", False) and not self._locator
+
     def fit(self, conditioned: Conditioner, steps: pd.Index) -> None:
         self._guarded("on the baseline", self._fit, conditioned, steps)
         self._fitted = True
 
     def update(self, row: int, step: int, sample: Sample) -> Sequence[Episode]:
         """Score a step and return the episodes that it opens. A step that was not observed gets no verdict."""
-        return self._guarded(step, self._update, row, step, sample) or ()
+        # This is `_guarded`, written out because it runs at every step.
+        if self.error:
+            return ()
+        began = perf_counter()
+        try:
+            return self._update(row, step, sample)
+        except Exception as error:
+            self._stop(f"at step {step}", error)
+            return ()
+        finally:
+            self.seconds += perf_counter() - began
 
     def retire(self, rows: range, steps: pd.Index) -> None:
         """Keep what only the monitor can tell, before another run makes it forget."""
@@ -128,14 +143,14 @@ class Watch:
             "error": self.error,
         }
 
-    def _guarded(self, where: str | int, work: Callable[..., Any], *arguments: Any) -> Any:
+    def _guarded(self, where: str, work: Callable[..., Any], *arguments: Any) -> Any:
         if self.error:
             return None
         began = perf_counter()
         try:
             return work(*arguments)
         except Exception as error:
-            self._stop(where if isinstance(where, str) else f"at step {where}", error)
+            self._stop(where, error)
             return None
         finally:
             self.seconds += perf_counter() - began

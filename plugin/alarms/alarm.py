@@ -60,8 +60,10 @@ class Alarm:
 
     @property
     def threshold(self) -> float:
-        threshold = min(self.rule.levels.threshold, getattr(self.monitor, "greatest_threshold", math.inf))
-        return max(threshold, getattr(self.monitor, "least_threshold", -math.inf))
+        threshold = self.rule.levels.threshold
+        if threshold > (greatest := getattr(self.monitor, "greatest_threshold", math.inf)):
+            threshold = greatest
+        return least if (least := getattr(self.monitor, "least_threshold", -math.inf)) > threshold else threshold
 
     @property
     def calm(self) -> bool:

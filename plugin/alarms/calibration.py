@@ -8,6 +8,7 @@ import pandas as pd
 
 from gridsentry.alarms.levels import NEAR_THRESHOLDS, Levels, fit_levels
 from gridsentry.base.arrays import Floats
+from gridsentry.base.threads import single_threaded
 from gridsentry.protocol import Monitor
 
 # Scores are kept for as long as the budget takes to allow this many alarms, within limits.
@@ -98,8 +99,8 @@ class Calibration:
 
     def add(self, score: float) -> None:
         self._fresh.append(score)
-        if len(self._fresh) >= self._refit_steps + (waiting := min(WAITING_STEPS, len(self._scores) // 4)):
-            self._refit(len(self._fresh) - waiting)
+        if len(self._fresh) >= self._refit_steps + self._waiting:
+            self._refit(len(self._fresh) - self._waiting)
 
     def memory(self) -> Floats:
         """The scores that the levels rest on."""
@@ -110,10 +111,12 @@ class Calibration:
         self._scores = np.array(scores, float)
         self._refit(0)
 
+    @single_threaded
     def _refit(self, count: int) -> None:
         fresh, self._fresh = np.array(self._fresh[:count]), self._fresh[count:]
         self._events = min(self._events + EVENT_RATE * len(fresh), MOST_EVENTS)
         self._scores = np.append(self._scores, fresh[np.abs(fresh) < MAX_SCORE])[-self._capacity :]
         self._refit_steps = min(max(int(REFIT_GROWTH * len(self._scores)), MIN_REFIT_STEPS), MAX_REFIT_STEPS)
+        self._waiting = min(WAITING_STEPS, len(self._scores) // 4)
         if len(self._scores) >= MIN_SCORES:
             self.levels = fit_levels(self._scores, self._budget)

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from scipy.linalg.blas import ddot
 
 from gridsentry.alarms.direction import Place
 from gridsentry.alarms.gauge import MEAN_STEPS, Gauge
@@ -68,7 +69,7 @@ class Change:
         return float(self.direction[self.episode.suspects[0]])
 
     def amount_in(self, move: Floats) -> float:
-        return float(self.weights @ move)
+        return float(ddot(self.weights, move))
 
     def shift(self, jump: Floats) -> None:
         self.offset = self.offset + jump

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gridsentry.base.arrays import Floats, Integers
+from gridsentry.base.threads import single_threaded
 from gridsentry.normal.filter import AGES
 from gridsentry.normal.forecaster import Forecaster
 from gridsentry.normal.moves import Allowance, Move
@@ -39,6 +40,7 @@ def place_of(forecaster: Forecaster, move: Move) -> Place:
     return Place(direction, float(evidence[column]), np.argsort(-blame, kind="stable")[:BLAMED_CHANNELS])
 
 
+@single_threaded
 def off_course(forecaster: Forecaster) -> Move:
     """How far the latest steps lie from the usual course of the readings."""
     model, history, cycle = forecaster.model, forecaster.history, forecaster.cycle

@@ -22,8 +22,9 @@ from gridsentry.normal.forecaster import MARGINAL, WILD, Forecaster
 from gridsentry.normal.moves import VARIATION, Move
 from gridsentry.protocol import CLEARED, NEW_NORMAL, Context, Episode, Monitor
 
-# A new change's direction is estimated again at these ages, and later whenever it has grown this many times.
-REVIEW_AGES, GROWTH = (1, 2, 4, 8), 1.5
+# A faint change's direction is estimated again at these ages. So is that of any change that moves in its first steps,
+# and later whenever it has grown this many times.
+REVIEW_AGES, FIRST_STEPS, GROWTH = (1, 2, 4, 8), 2, 1.5
 # An echo of a jump in a monitor's own memory lasts for no more than this many steps, and this many of those memories.
 ECHO_STEPS, ECHO_MEMORIES = 100, 4
 MAX_CHANGES = 8
@@ -86,7 +87,7 @@ class Tracker(Alarm):
         self.quiet = not high and (forecaster.is_scored or len(self._step_changes()) == len(self._changes))
         for change in list(self._changes):
             self._follow(change, change is mover)
-        forecaster.changes = sum((change.offset for change in self._step_changes()), np.zeros(len(self._meters)))
+        forecaster.changes = self._offset_of(None)
         forecaster.learning = not any(change.strong for change in self._changes)
         return self.episodes[count:]
 
@@ -222,8 +223,12 @@ class Tracker(Alarm):
 
     def _level_of(self, change: StepChange) -> Floats:
         """The readings less their usual course, and less the other changes."""
-        others = sum(other.offset for other in self._step_changes() if other is not change)
-        return self._forecaster.values - self._usual(change.cycle) - others
+        level = self._forecaster.values - self._usual(change.cycle)
+        return level - self._offset_of(change) if len(self._changes) > 1 else level
+
+    def _offset_of(self, except_for: Change | None) -> Floats:
+        offsets = [change.offset for change in self._step_changes() if change is not except_for]
+        return sum(offsets[1:], offsets[0]) if offsets else np.zeros(len(self._meters))
 
     def _follow(self, change: Change, moved: bool) -> None:
         (step, score, threshold), episode = self._verdict, change.episode
@@ -269,7 +274,7 @@ class Tracker(Alarm):
         forecaster, model, age = self._forecaster, self._forecaster.model, change.episode.age
         young = age in REVIEW_AGES and change.moves == 1 and not change.strong
         if young or (
-            change.rested == 0 and age and abs(change.jumped) > (1 / GROWTH if age in REVIEW_AGES[:2] else GROWTH)
+            change.rested == 0 and age and abs(change.jumped) > (1 / GROWTH if age <= FIRST_STEPS else GROWTH)
         ):
             variances = model.deviation**2 * (forecaster.filter.jump.variance if young else 1)
             place = place_of(forecaster, Move(model, model.split(change.offset), variances))

@@ -1,8 +1,13 @@
 """One BLAS thread for our small matrices: waking more costs far more than they save."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import ParamSpec, TypeVar
 
 from threadpoolctl import LibController, ThreadpoolController
+
+_Arguments = ParamSpec("_Arguments")
+_Returned = TypeVar("_Returned")
 
 
 @cache
@@ -24,3 +29,12 @@ class single_thread:
     def __exit__(self, *error: object) -> None:
         for library, count in self._limited:
             library.set_num_threads(count)
+
+
+def single_threaded(work: Callable[_Arguments, _Returned]) -> Callable[_Arguments, _Returned]:
+    @wraps(work)
+    def limited(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Returned:
+        with single_thread():
+            return work(*arguments, **keywords)
+
+    return limited

@@ -3,9 +3,11 @@
 import logging
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy.linalg.blas import ddot
 
 from gridsentry.base.arrays import Flags, Floats, Integers
 from gridsentry.base.wording import counted
@@ -26,9 +28,11 @@ logger = logging.getLogger(__name__)
 LISTED_STRETCHES, LOGGED_STRETCHES = 100, 3
 # Meters that go dark when one of these opens were switched off, and are not lost.
 SWITCHING = ("closed", "in_service")
+_NOTHING = np.zeros(0)
 
 
-class Sample(NamedTuple):
+@dataclass(slots=True)
+class Sample:
     """`meters` are NaN where nothing new was read. Factors and statuses are `held` between their samples."""
 
     meters: Floats
@@ -77,15 +81,15 @@ class Conditioner:
     def next(self, step: int, time: Any, readings: Floats, solved: bool = True) -> Sample:
         """A step that was not `solved` has no readings, and no meter is to blame for that."""
         raw = readings if self._meters is None else readings[self._meters]
-        held = readings[:0] if self._meters is None else self._holder.next(readings[self._held])
-        skipped, complete = self._clock.next(step, time), not math.isnan(raw.dot(raw))
+        held = _NOTHING if self._meters is None else self._holder.next(readings[self._held])
+        skipped, complete = self._clock.next(step, time), not math.isnan(ddot(raw, raw))
         meters = self._losses.next(raw, complete) if solved else raw
         complete &= meters is raw
         if len(self._angles.columns):
             meters = self._rotation.next(self._angles.next(meters, skipped), skipped)
         if len(self._counters.columns):
             meters = self._counters.next(meters, skipped)
-            complete &= not math.isnan(meters.dot(meters))
+            complete &= not math.isnan(ddot(meters, meters))
         if len(self._constants.columns):
             meters = self._constants.next(meters)
         observed = complete or not np.isnan(meters).all()

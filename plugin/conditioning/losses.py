@@ -135,7 +135,7 @@ class Losses:
     def next(self, values: Floats, complete: bool) -> Floats:
         """The readings, with NaN for the frozen ones. `new` then holds the losses that this step shows."""
         repeated = values == self._last
-        if complete and not (self._empty.running or self._frozen.running or np.count_nonzero(repeated)):
+        if complete and not (self._empty.running or self._frozen.running or 1 in repeated.tobytes()):
             self._last = values
             return values
         empty = np.isnan(values)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.linalg.lapack import dgeqrf, dorgqr
 
 from gridsentry.base.arrays import Flags, Floats
 
@@ -17,20 +18,22 @@ class Covariance:
         self.variances, self.directions = variances, directions
         self._scale = variances**-0.5
         # In units of the diagonal, the inverse is I - Q Qᵀ. A QR factor stays exact for directions of any length.
-        stacked = np.vstack([directions * self._scale[:, None], np.eye(directions.shape[1])])
-        self._basis = np.linalg.qr(stacked)[0][: len(variances)]
+        stacked = np.eye(sum(directions.shape), directions.shape[1], -len(variances), order="F")
+        np.multiply(directions, self._scale[:, None], stacked[: len(variances)])
+        # numpy's own takes three times as long on so few columns.
+        self._basis: Floats = (dorgqr(*dgeqrf(stacked)[:2])[0] if stacked.size else stacked)[: len(variances)]
 
     def inflated(self, variances: Floats | float = 0.0, directions: Sequence[Floats] = ()) -> "Covariance":
-        return Covariance(self.variances + variances, np.column_stack([self.directions, *directions]))
+        return Covariance(self.variances + variances, np.vstack([self.directions.T, *directions]).T)
 
     def solve(self, move: Floats) -> Floats:
         """Σ⁻¹ times the move."""
         scaled = move * self._scale
-        return (scaled - self._basis @ (scaled @ self._basis)) * self._scale
+        return (scaled - self._basis.dot(scaled.dot(self._basis))) * self._scale
 
     def channel_evidence(self, move: Floats) -> Floats:
         """For each channel, in deviations: that it moved by itself, beyond what the others' moves make likely."""
-        precision = np.maximum(1 - np.einsum("ck,ck->c", self._basis, self._basis), _RIDGE)
+        precision = np.maximum(1 - (self._basis * self._basis).sum(axis=1), _RIDGE)
         return self.solve(move) / (self._scale * np.sqrt(precision))
 
     def evidence(self, move: Floats, patterns: Floats) -> Floats:

@@ -72,7 +72,7 @@ def freedom(loadings: Floats) -> Floats:
 def winsorised(moves: Floats) -> Floats:
     """Cut wild moves down, in place, so that a few cannot set a column's variance."""
     limit = WILD_MEAN_MOVES * np.abs(moves).mean(axis=0)
-    return np.clip(moves, -limit, limit, out=moves)
+    return np.maximum(np.minimum(moves, limit, out=moves), -limit, out=moves)
 
 
 def remaining_noise(moves: Floats, loadings: Floats) -> Floats:

@@ -2,10 +2,13 @@
 
 import math
 from collections import deque
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.blas import dgemv, dger, idamax
 
 from gridsentry.base.arrays import Floats
 from gridsentry.normal.forecast import DECAY, slope_errors, step_response
@@ -26,7 +29,7 @@ TURNED_SLOPE = 8
 
 _ADVANCE = np.column_stack([np.diag(DECAY), 1 - DECAY])
 _ONES = np.ones(len(DECAY) + 1)
-_OLD_SHARES = (DECAY ** np.arange(1, SETTLING_STEPS + 1)[:, None])[:, :, None]
+_OLD_SHARES = DECAY ** np.arange(1, SETTLING_STEPS + 1)[:, None]
 
 
 class Inflation(NamedTuple):
@@ -50,7 +53,8 @@ class Jump(NamedTuple):
     blind_steps: float = 0.0
 
 
-class Step(NamedTuple):
+@dataclass(slots=True)
+class Step:
     """`state` holds the exponential means before the step and, in its last row, the step's own series."""
 
     state: Floats
@@ -58,8 +62,10 @@ class Step(NamedTuple):
     inflation: Inflation | None
     # The innovations in their usual deviations, the share of their usual weight, and the two combined.
     errors: Floats
-    weight: Floats | float
+    weight: Floats
     innovations: Floats
+    # The size of the largest innovation.
+    peak: float
 
     @property
     def starts_afresh(self) -> bool:
@@ -79,17 +85,17 @@ class Filter:
         self._per_noise, self._projection = 1 / model.noise, np.ascontiguousarray(model.loadings.T)
         self._weights = np.vstack([-model.weights, np.ones(len(model.deviation))]) / model.deviation
         self.response = step_response(model.weights, SETTLING_STEPS)
-        # A slope that follows a cycle may have turned round altogether.
-        turned = TURNED_SLOPE * model.wander_over(16) / (16 * model.deviation) ** 2
-        shares = np.linspace(0, 1, SLOPE_STEPS)[:, None] ** 2
-        self._slope_errors = np.maximum(slope_errors(model.weights, SLOPE_STEPS), shares * turned)
+        self._ones = np.ones(len(model.deviation))
         self._state = np.vstack([model.split(means - model.centre), np.zeros(len(model.deviation))])
         self.jump = Jump(SETTLING_STEPS, 0.0, np.zeros(len(model.deviation)))
         self.steps: deque[Step] = deque(maxlen=AGES)
 
-    @property
-    def settling(self) -> bool:
-        return self.jump.age < SETTLING_STEPS
+    @cached_property
+    def _slope_errors(self) -> Floats:
+        """By the number of steps unseen. A slope that follows a cycle may have turned round altogether."""
+        turned = TURNED_SLOPE * self.model.wander_over(16) / (16 * self.model.deviation) ** 2
+        shares = np.linspace(0, 1, SLOPE_STEPS)[:, None] ** 2
+        return np.maximum(slope_errors(self.model.weights, SLOPE_STEPS), shares * turned)
 
     @property
     def ages(self) -> int:
@@ -103,14 +109,16 @@ class Filter:
 
     def advance(self, values: Floats, inflation: Inflation | None = None) -> Floats:
         series = self._state[-1]
-        scaled = (values - self.model.centre) * self._per_noise
-        factors = self._projection.dot(scaled, series[self._channels :])
-        np.subtract(scaled, factors.dot(self._projection), series[: self._channels])
+        own, factors = series[: self._channels], series[self._channels :]
+        np.multiply(values - self.model.centre, self._per_noise, own)
+        if len(factors):
+            # own -= loadings @ factors, in place. Keywords would double the time of this call.
+            dgemv(-1.0, self._projection.T, self._projection.dot(own, factors), 1.0, own, 0, 1, 0, 1, 0, True)
         return self._update(inflation)
 
     def restart(self, age: int) -> None:
         """Go through the last steps again, with a jump of unknown size `age` steps before the last."""
-        self.steps[-1 - age] = self.steps[-1 - age]._replace(inflation=FRESH_START)
+        self.steps[-1 - age].inflation = FRESH_START
         self._repeat(age)
 
     def drop_outlier(self) -> bool:
@@ -135,9 +143,10 @@ class Filter:
     def move_at(self, age: int) -> tuple[Floats, Floats]:
         """The least-squares size of a step of this age in each series, and its variance."""
         steps = list(self.steps)[-1 - age :]
-        weights = [gain * step.weight for gain, step in zip(self.response, steps, strict=False)]
-        information = sum(weight * gain for weight, gain in zip(weights, self.response, strict=False)) + 1 / UNKNOWN
-        size = sum(weight * step.errors for weight, step in zip(weights, steps, strict=True)) / information
+        gains = self.response[: len(steps)]
+        weights = gains * np.array([step.weight for step in steps])
+        information = (weights * gains).sum(axis=0) + 1 / UNKNOWN
+        size = (weights * np.array([step.errors for step in steps])).sum(axis=0) / information
         return size * self.model.deviation, self.model.deviation**2 / information
 
     def with_model(self, model: Model) -> "Filter":
@@ -163,30 +172,31 @@ class Filter:
     def _update(self, inflation: Inflation | None) -> Floats:
         state, before = self._state, self.jump
         innovations = errors = _ONES.dot(self._weights * state)
-        weight: Floats | float = 1.0
-        self._state = np.empty_like(state)
-        _ADVANCE.dot(state, self._state[:-1])
+        weight, self._state = self._ones, np.empty(state.shape)
+        means = _ADVANCE.dot(state, self._state[:-1])
         if inflation is not None or before.age < SETTLING_STEPS:
             age, variance, total, blind = before
             if inflation is not None:
                 age, variance = 0, inflation.variance + variance * (age < SETTLING_STEPS)
                 blind = min(blind + inflation.blind_steps, SLOPE_STEPS)
-            gain = variance * self.response[age]
-            spread = 1 + self._slope_errors[max(math.ceil(blind) - 1, 0)]
-            weight = 1 / (spread + gain * self.response[age])
+            response, unseen = self.response[age], math.ceil(blind) - 1
+            spread = 1 + self._slope_errors[unseen] if unseen > 0 else self._ones
+            weight = np.reciprocal(spread + variance * response * response)
             innovations, kept = errors * np.sqrt(weight), weight
             if 0 < age < FIRST_STEPS:
                 # A level that rests on a reading or two may rest on an outlier, and gives way to the next.
                 variance = variance + (variance > 0.4) * np.maximum(innovations**2 - OUTLIER**2, 0) / weight
-                gain = variance * self.response[age]
-                kept = 1 / (spread + gain * self.response[age])
-            correction = gain * kept * errors * self.model.deviation
-            self._state[:-1] += _OLD_SHARES[age] * correction
+                kept = np.reciprocal(spread + variance * response * response)
+            variance = variance * kept
+            correction = variance * response * errors * self.model.deviation
+            # means += outer(shares, correction), in place.
+            dger(1.0, correction, _OLD_SHARES[age], 1, 1, means.T, True, True, True)
             self.jump = Jump(
                 age + 1,
-                variance * kept * spread + spread - 1,
+                variance * spread + (spread - 1) if unseen > 0 else variance,
                 total + correction,
                 blind if inflation else max(blind * SLOPE_FADING - 1 / 2, 0),
             )
-        self.steps.append(Step(state, before, inflation, errors, weight, innovations))
+        peak = abs(innovations.item(idamax(innovations)))
+        self.steps.append(Step(state, before, inflation, errors, weight, innovations, peak))
         return innovations

@@ -38,7 +38,7 @@ def _responses(length: int) -> tuple[Complexes, Floats, Floats]:
 
 
 class Spectra:
-    """Of the moves of many series, a column each."""
+    """Of the moves of many series, a column each. It writes in them."""
 
     def __init__(self, moves: Floats) -> None:
         moves = moves[-prev_fast_len(len(moves), real=True) :]
@@ -46,9 +46,9 @@ class Spectra:
         ramp = np.minimum(np.arange(count) + 0.5, np.arange(count)[::-1] + 0.5) / max(TAPER_SHARE * count, 2)
         taper = np.sin(np.pi / 2 * np.minimum(ramp, 1)) ** 2
         self._length = next_fast_len(max(count, 256), real=True)
-        tapered = moves * (taper / np.linalg.norm(taper)).astype(moves.dtype)[:, None]
-        self._values = rfft(tapered, self._length, axis=0, overwrite_x=True)
-        self._power = (np.square(self._values.real) + np.square(self._values.imag)).astype(float)
+        moves *= (taper / np.linalg.norm(taper)).astype(moves.dtype)[:, None]
+        self._values = rfft(moves, self._length, axis=0, overwrite_x=True)
+        self._power = np.square(np.abs(self._values), dtype=float)
 
     def error_covariances(self) -> Floats:
         """For each series, the covariance of the errors made by forecasting with each mean alone (Whittle)."""
@@ -57,7 +57,8 @@ class Spectra:
     def innovations(self, weights: Floats) -> Floats:
         """The errors that forecasts with these weights would have made, in no particular unit."""
         gains = _responses(self._length)[0].astype(self._values.dtype) @ weights.astype(self._values.dtype)
-        return irfft(self._values * gains, self._length, axis=0, overwrite_x=True)[: self._count]
+        gains *= self._values
+        return irfft(gains, self._length, axis=0, overwrite_x=True)[: self._count]
 
     def variogram(self, lags: Integers) -> Floats:
         """The variance of each series' move over each of these lags, a row per lag."""

@@ -7,11 +7,12 @@ from typing import Protocol
 
 import numpy as np
 from numpy.linalg import norm
-from scipy.linalg.blas import idamax
+from scipy.linalg.blas import ddot
 from scipy.special import ndtri
 
 from gridsentry.base.arrays import Flags, Floats, Integers
 from gridsentry.base.seeds import random_stream
+from gridsentry.base.threads import single_threaded
 from gridsentry.conditioning.profile import profile_of
 from gridsentry.conditioning.statuses import Statuses
 from gridsentry.normal.baseline import FirstFit
@@ -25,8 +26,8 @@ from gridsentry.normal.moves import Allowance, Move, familiar_jumps
 from gridsentry.normal.operations import Expected, Operations
 from gridsentry.normal.steps import StepEvidence
 
-# The model is refitted when the history has grown by this share, within these limits.
-REFIT_GROWTH, MIN_REFIT_STEPS, MAX_REFIT_STEPS = 0.35, 8, 1400
+# The model is refitted when the history has grown by a share, which rises from the first to the second as it fills.
+REFIT_GROWTHS, MIN_REFIT_STEPS = (0.35, 0.8), 8
 # One that gives no monitor its score waits this many times as long, and one that is in doubt this many times less.
 IDLE_PACE, HASTE = 3, 4
 # Noise passes `level` in any series about once in this many steps. Evidence of `CLEAR` times that is no noise,
@@ -197,14 +198,15 @@ class Forecaster:
             self._refit()
 
     def _advance(self, values: Floats, operation: Floats, jumped: bool = False) -> None:
-        self._catch_up()
+        if self._patience or self.history.now >= self._refit_time or self.filter.jump.total is not self._handed_out:
+            self._catch_up()
         if self._statuses:
             self.operations.leak()
             self.make_normal(0)
             if np.count_nonzero(operation):
                 self._operated = operation if self._operated is None else self._operated + operation
         history, stored, inflation, self.missing, self.excused = self.history, values, None, None, False
-        if self._blind_steps or self._missing.watchful or math.isnan(values.dot(values)):
+        if self._blind_steps or self._missing.watchful or math.isnan(ddot(values, values)):
             if (absent := np.isnan(values)).all():
                 self.sudden, self.missing = False, absent
                 return self.skip(1)
@@ -221,11 +223,10 @@ class Forecaster:
             self.filter.advance(values)
             if self.sudden and self.since_restart and len(self.filter.steps) > 1:
                 self._drop_outlier()
-        history.add(stored - self.offset, self.learning, jumped)
+        history.add(stored, self.offset, self.learning, jumped)
         if jumped:
             self.restarted = history.now
-        innovations = self.filter.steps[-1].innovations
-        self.sudden = abs(innovations.item(idamax(innovations))) > self.level
+        self.sudden = self.filter.steps[-1].peak > self.level
         if self.sudden and self.familiar.directions and self._is_familiar(self.move(0)):
             self.restart(0, None)
             history.mark_jump(0)
@@ -301,6 +302,7 @@ class Forecaster:
         else:
             self.jumps = self.jumps + jump
 
+    @single_threaded
     def _refit(self, fit: bool = True) -> None:
         history, arrived = self.history, self._missing.arrived
         if welcome := fit and arrived.any():
@@ -314,8 +316,9 @@ class Forecaster:
             self._use(
                 Filter(model, exponential_means(rows) + self.offset) if welcome else self.filter.with_model(model)
             )
-        steps = min(max(int(REFIT_GROWTH * history.normal.sum()), MIN_REFIT_STEPS), MAX_REFIT_STEPS)
-        self._refit_steps = steps if self.is_scored else IDLE_PACE * steps
+        known = history.normal.sum()
+        steps = max(int(known * np.interp(known, (MAX_STEPS // 5, MAX_STEPS), REFIT_GROWTHS)), MIN_REFIT_STEPS)
+        self._refit_steps = steps if self.is_scored else min(IDLE_PACE * steps, MAX_STEPS)
         self._fitted_at, self._refit_time = history.now, history.now + self._refit_steps
 
     def _use(self, follower: Filter) -> None:

@@ -28,10 +28,11 @@ class History:
         self.read, self.normal, self.jumps = np.zeros((3, self.capacity), bool)
         self.now = -1
 
-    def add(self, values: Floats, normal: bool, jumped: bool) -> None:
+    def add(self, values: Floats, offset: Floats, normal: bool, jumped: bool) -> None:
         self.now += 1
         place = self.now % self.capacity
-        self.rows[place], self.read[place], self.normal[place], self.jumps[place] = values, True, normal, jumped
+        np.subtract(values, offset, self.rows[place])
+        self.read[place], self.normal[place], self.jumps[place] = True, normal, jumped
 
     def extend(self, rows: Floats) -> None:
         """Add normal rows."""
@@ -72,7 +73,7 @@ class History:
         return times[self.read[times % self.capacity]]
 
     def at(self, times: Integers) -> Floats:
-        return self.rows[times % self.capacity]
+        return self.rows.take(times % self.capacity, axis=0)
 
     def normal_rows(self) -> tuple[Floats, Integers, Flags]:
         """Those rows, their times, and which of them follow a jump or a hole."""

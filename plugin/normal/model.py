@@ -18,7 +18,7 @@ from gridsentry.normal.forecast import WANDER_COVARIANCE, Spectra, best_weights
 
 # Noise and factors depend on each other. A first fit alternates between them; a refit starts from the last.
 FIRST_ROUNDS = 5
-NOISE_STEPS = 768
+NOISE_STEPS, PART_STEPS = 768, 128
 # No meter is trusted beyond this share of its usual move: below it lies the curvature of the power flow.
 CURVATURE_SHARE = 0.01
 # A move of one digit is no more than this many deviations, however seldom the channel makes it.
@@ -65,7 +65,7 @@ class Model:
         return split(moves / self.noise, self.loadings)
 
     def join(self, series: Floats) -> Floats:
-        return (series[..., : len(self.centre)] + series[..., self.factors] @ self.loadings.T) * self.noise
+        return (series[..., : len(self.centre)] + series[..., self.factors].dot(self.loadings.T)) * self.noise
 
     def covariance(self, variances: Floats) -> Covariance:
         """That of the channels, where the series have these variances."""
@@ -100,33 +100,31 @@ class Model:
         return np.sqrt(own + self.wander[:, self.factors] @ self.loadings.T**2) * self.noise
 
     @cached_property
-    def _tail_shape(self) -> tuple[Floats, Floats]:
-        """The share of a tail that is taken off, and where the tail ends: further out among more channels."""
+    def _tail_shape(self) -> tuple[Floats, Floats, Floats]:
+        """The share of a tail that is taken off, its start, and its end: further out among more channels."""
         reach = max(ALARM_DEVIATIONS - TAIL_START, len(self.centre) ** 0.25)
-        return 1 - 1 / self.tails, TAIL_START + reach * self.tails
+        return 1 - 1 / self.tails, np.full(len(self.tails), TAIL_START), TAIL_START + reach * self.tails
 
     def as_gaussian(self, deviations: Floats) -> Floats:
         """Standardised innovations, with heavy tails drawn in until they are as rare as Gaussian ones.
 
         What lies beyond the tail is no noise, and counts in full.
         """
-        share, end = self._tail_shape
-        tail = np.abs(deviations)
-        np.maximum(np.minimum(tail, end, out=tail), TAIL_START, out=tail)
-        tail -= TAIL_START
+        share, start, end = self._tail_shape
+        tail = np.maximum(np.minimum(np.abs(deviations), end), start)
+        tail -= start
         tail *= share
         return deviations - np.copysign(tail, deviations, out=tail)
 
 
 def split(scaled: Floats, loadings: Floats) -> Floats:
-    factors = scaled @ loadings
-    return np.concatenate([scaled - factors @ loadings.T, factors], axis=-1)
+    factors = scaled.dot(loadings)
+    return np.concatenate([scaled - factors.dot(loadings.T), factors], axis=-1)
 
 
 def fit_model(rows: Floats, profile: Profile, noise: Floats | None) -> Model:
     """Fit on rows without gaps or jumps. `noise` is the last estimate, if any."""
-    moves, channels = np.diff(rows, axis=0), rows.shape[1]
-    recent = moves[-NOISE_STEPS:]
+    steps, channels, recent = len(rows) - 1, rows.shape[1], np.diff(rows[-1 - NOISE_STEPS :], axis=0)
     squares = np.einsum("tc,tc->c", recent, recent) / len(recent)
     floor = np.maximum(profile.least_noise, CURVATURE_SHARE * np.sqrt(squares))
     band, independent_rows = band_pass(rows)
@@ -144,20 +142,26 @@ def fit_model(rows: Floats, profile: Profile, noise: Floats | None) -> Model:
     strengths = np.append(sizes**2, np.ones(loadings.shape[1] - len(sizes)))
     free = np.append(freedom(loadings), np.ones(loadings.shape[1]))
 
-    # In units of the noise, single precision is enough, and twice as fast.
-    scaled = np.multiply(moves, 1 / noise, out=np.empty(moves.shape, np.float32), casting="same_kind")
-    spectra = Spectra(winsorised(split(scaled, loadings.astype(np.float32))))
+    spectra = Spectra(_moves_of_series(rows, noise, loadings))
     # A channel that moves by a digit stays there, which would look like a step if it had no wander of its own.
     roam = np.maximum((profile.digit / DIGIT_DEVIATIONS) ** 2 - squares, 0) / noise**2
     roam = np.append(roam, roam @ loadings**2)
     covariances = spectra.error_covariances() / free[:, None, None] + roam[:, None, None] * WANDER_COVARIANCE
-    weights, variance = _forecasts(covariances, channels, len(moves))
+    weights, variance = _forecasts(covariances, channels, steps)
     # A series that never moved is still taken to have its noise.
     variance = np.maximum(variance, np.append(floor / noise, np.zeros(loadings.shape[1])) ** 2) * free
     wander = np.maximum.accumulate(np.maximum(spectra.variogram(HORIZONS), variance))
-    innovations = spectra.innovations(weights) * np.sqrt(len(moves) / variance).astype(np.float32)
-    tails = _tails(innovations, channels)
+    tails = _tails(spectra.innovations(weights * np.sqrt(steps / variance)), channels)
     return Model(rows[-1].copy(), noise, loadings, strengths, weights, np.sqrt(variance), free, tails, wander)
+
+
+def _moves_of_series(rows: Floats, noise: Floats, loadings: Floats) -> Floats:
+    """In units of the noise, single precision is enough, and twice as fast. So are parts that fit the cache."""
+    moves, loadings = np.empty((len(rows) - 1, sum(loadings.shape)), np.float32), loadings.astype(np.float32)
+    for start in range(0, len(moves), PART_STEPS):
+        part = rows[start : start + PART_STEPS + 1]
+        moves[start : start + PART_STEPS] = split(((part[1:] - part[:-1]) * (1 / noise)).astype(np.float32), loadings)
+    return winsorised(moves)
 
 
 def _forecasts(covariances: Floats, channels: int, steps: int) -> tuple[Floats, Floats]:

@@ -128,13 +128,13 @@ def test_an_endless_feed_runs_in_bounded_memory():
     sentry, rows = Sentry([ZScore()], map(str, range(60)), baseline_steps=100, keep_steps=100), noise(1024, 60)
     tracemalloc.start()
     sizes = []
-    for step in range(8 * len(rows)):
+    for step in range(11 * len(rows)):
         sentry.update(step, rows[step % len(rows)])
         if step % len(rows) == 1000:
             sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    # By then the tracker's history is full.
-    assert sizes[-1] - sizes[4] < rows.nbytes / 4
+    # By then the tracker's history is full, and a model has been fitted on all of it.
+    assert sizes[-1] - sizes[6] < rows.nbytes / 4
 
 
 @pytest.mark.parametrize(

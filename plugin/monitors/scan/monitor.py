@@ -5,6 +5,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from gridsentry.base.arrays import Floats
+from gridsentry.base.threads import single_threaded
 from gridsentry.conditioning.gaps import fill_gaps
 from gridsentry.monitors.scan.bursts import Bursts
 from gridsentry.monitors.scan.slow import BLOCK_STEPS, LevelRange, VarianceRise
@@ -25,6 +26,8 @@ FREEDOM_PER_STEP = 0.7
 YOUNG_STEPS = 60
 # At each step evidence has about this many chances to be high: per channel, and besides.
 CHANCES_PER_CHANNEL, MORE_CHANCES = 1, 10
+# On up to this many channels, BLAS starts no threads for a step's products, so only the refits need limit them.
+FEW_CHANNELS = 150
 
 
 class ScanMonitor:
@@ -39,6 +42,7 @@ class ScanMonitor:
 
     def prepare(self, context: Context) -> None:
         self._context = context
+        self.limits_threads = len(context.meters) <= FEW_CHANNELS
 
     def fit(self, baseline: pd.DataFrame) -> None:
         self._fitted = context = context_for(baseline, self._context)
@@ -81,7 +85,8 @@ class ScanMonitor:
         return self._held_out
 
     def score(self, values: Floats) -> float:
-        self.forecaster.advance(*(self._split(values) if len(values) > self._count else (values, values)))
+        meters, statuses = self._split(values) if len(values) > self._count else (values, values)
+        self.forecaster.advance(meters, statuses)
         return max(self._score(), self._unrest, self._level)
 
     def learn(self, values: Floats, quiet: bool) -> None:
@@ -89,20 +94,23 @@ class ScanMonitor:
         if self._evidence is not steps:
             # The tracker has just had the model fitted again.
             self._take_model()
-        if not forecaster.since_restart and (
+        if forecaster.restarted == forecaster.history.now and (
             forecaster.accepted == forecaster.restarted
             or (not quiet and forecaster.changes.any() and forecaster.sudden)
         ):
             self._unrest = self._level = 0.0
             self._variance.start_again()
-        if quiet and self._live and max(self._unrest, self._level) > self._bursts.level:
-            forecaster.hasten_refit()
-        if quiet and steps.strongest()[0] > self._bursts.level:
-            self._bursts.add(steps.evidence, self._steps)
-        if quiet and self._steps % (SAMPLE_STEPS if self._steps < YOUNG_SAMPLES * SAMPLE_STEPS else BLOCK_STEPS):
+        if not quiet:
             return
-        if quiet and forecaster.since_restart >= AGES and forecaster.learning:
-            self._spread.add(steps.evidence * self._bursts.discount, steps.spread / self._bursts.discount)
+        level = self._bursts.level
+        if self._live and (self._unrest > level or self._level > level):
+            forecaster.hasten_refit()
+        if steps.strongest()[0] > level:
+            self._bursts.add(steps.evidence, self._steps)
+        if self._steps % (SAMPLE_STEPS if self._steps < YOUNG_SAMPLES * SAMPLE_STEPS else BLOCK_STEPS):
+            return
+        if forecaster.since_restart >= AGES and forecaster.learning:
+            self._spread.add(steps.evidence, steps.spread, self._bursts.discount)
             if not self._steps % (BLOCK_STEPS * (RESCALE_BLOCKS if self._steps > YOUNG_SAMPLES * SAMPLE_STEPS else 1)):
                 self._rescale()
 
@@ -136,6 +144,7 @@ class ScanMonitor:
         self._bursts.update(steps.evidence.shape[1], self._steps)
         steps.rescale(self._spread.estimate(self._count) * self._bursts.discount)
 
+    @single_threaded
     def _take_model(self) -> None:
         forecaster = self.forecaster
         self._evidence = forecaster.steps

@@ -1,6 +1,7 @@
 """Evidence of what no step shows: a level or a variance that has left its usual range."""
 
 import numpy as np
+from scipy.linalg.blas import dasum
 
 from gridsentry.base.arrays import Floats, Integers
 from gridsentry.normal.forecaster import Forecaster
@@ -56,12 +57,16 @@ class LevelRange:
 
     def evidence(self, rows: Floats, times: Integers, changes: Floats, dormant: Floats) -> float:
         """A level is out of range if it is so as it is, without the open `changes`, and without `dormant` ones too."""
-        rows = self._columns(rows - self._cycle.at(times))
+        rows = rows - self._cycle.at(times)
+        if (plain := self._excess(self._columns(rows.sum(axis=0) / len(rows)))) < AT_MARGIN / 2:
+            return plain
+        rows = self._columns(rows)
         # Without the extremes, a spike moves no level. Each series loses its own, or tied channels would come apart.
-        levels = (rows.sum(axis=0, keepdims=True) - rows.max(axis=0) - rows.min(axis=0)) / (len(rows) - 2)
-        if changes.any() or dormant.any():
-            levels = levels - self._columns(np.array([0 * changes, changes, changes + dormant]))
-        return AT_MARGIN * float(((np.abs(levels - self._centre) - self._half) / self._margin).max(axis=1).min())
+        levels = (rows.sum(axis=0) - rows.max(axis=0) - rows.min(axis=0)) / (len(rows) - 2)
+        return min(map(self._excess, levels - self._columns(np.array([0 * changes, changes, changes + dormant]))))
+
+    def _excess(self, levels: Floats) -> float:
+        return AT_MARGIN * _largest((np.abs(levels - self._centre) - self._half) / self._margin)
 
     def _columns(self, levels: Floats) -> Floats:
         scaled = levels / self._model.noise
@@ -79,23 +84,25 @@ class VarianceRise:
         self._means = np.ones((len(VARIANCE_BLOCKS), channels + 2))
         self._records = np.zeros_like(self._means)
         self._waiting: list[tuple[Floats, Floats]] = []
+        self._weigh()
 
     def evidence(self, innovations: Floats, trusted: bool) -> float:
-        """Take a block. Once it is old, or if it is `trusted`, it counts as usual."""
-        each = _BLOCK_MEAN.dot(np.minimum(innovations * innovations, MAX_DEVIATIONS**2))
+        """Take a block, and write in it. Once it is old, or if it is `trusted`, it counts as usual."""
+        innovations *= innovations
+        each = _BLOCK_MEAN.dot(np.minimum(innovations, MAX_DEVIATIONS**2, out=innovations))
         squares = np.empty(self._channels + 2)
         squares[:-2], squares[-2] = each[: self._channels], max(each[self._channels :].tolist(), default=1)
-        squares[-1] = each.sum() / len(each)
-        self._means += (squares - self._means) / VARIANCE_BLOCKS
+        squares[-1] = dasum(each) / len(each)
+        means, usual = self._means, self._usual
+        means += (squares - means) / VARIANCE_BLOCKS
         # A rise that is over must not linger in the longer mean.
-        self._means[1] = np.minimum(self._means[1], np.maximum(3 * self._means[0] - 2 * self._usual, self._usual))
-        rises = np.log(self._means / np.maximum(self._usual, 1)) / np.sqrt(_CHANCE + 2 / (BLOCK_STEPS * self._count))
-        rises[:, -1] *= min(self._channels, 16) ** 0.5
+        np.minimum(means[1], np.maximum(3.0 * (means[0] - usual), 0.0) + usual, out=means[1])
+        rises = np.log(means / np.maximum(usual, 1.0)) * self._weights
         limits = np.maximum(RISE_RECORDS * self._records, RISE_DEVIATIONS)
         self._waiting.append((squares, rises))
         while len(self._waiting) > (0 if trusted else RECORD_DELAY):
             self._learn(*self._waiting.pop(0))
-        return AT_MARGIN * (3 * float((rises / limits).max()) - 2)
+        return AT_MARGIN * (3 * _largest(rises / limits) - 2)
 
     def start_again(self) -> None:
         self._means[:] = self._usual
@@ -103,10 +110,22 @@ class VarianceRise:
     def forget_latest(self) -> None:
         self._waiting.clear()
 
+    def _weigh(self) -> None:
+        """From the logarithm of a rise to its deviations."""
+        self._weights = np.ones(self._channels + 2) / np.sqrt(_CHANCE + 2 / (BLOCK_STEPS * self._count))
+        self._weights[:, -1] *= min(self._channels, 16) ** 0.5
+
     def _learn(self, squares: Floats, rises: Floats) -> None:
-        self._count = min(self._count + 1, 1 / (1 - FADING) / 4)
+        if self._count < 1 / (1 - FADING) / 4:
+            self._count += 1
+            self._weigh()
         self._usual += (squares - self._usual) / self._count
         self._records *= FADING
-        if rises.max() > RISE_DEVIATIONS / RISE_RECORDS:
+        if _largest(rises) > RISE_DEVIATIONS / RISE_RECORDS:
             shared = np.sort(rises)[:, -1 - self._channels // 10, None]
             self._records = np.maximum(np.maximum(self._records, rises), shared)
+
+
+def _largest(values: Floats) -> float:
+    """Three times as fast as `max` on so few."""
+    return values.item(values.argmax())

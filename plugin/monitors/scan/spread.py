@@ -27,11 +27,14 @@ class Spread:
     def resize(self, columns: int) -> None:
         self._moment = resized(self._moment, columns)
 
-    def add(self, evidence: Floats, spread: Floats) -> None:
-        """Take evidence that was measured in units of `spread`."""
-        square = np.minimum(evidence * evidence, MAX_SPREADS**2) * spread * spread
+    def add(self, evidence: Floats, spread: Floats, discount: Floats) -> None:
+        """Take evidence that was measured in units of `spread`, which holds a `discount` for bursts."""
+        powers = np.minimum(np.abs(evidence), (MAX_SPREADS / discount).astype(evidence.dtype)) * spread
+        powers *= powers
+        powers *= powers
         self._samples = min(self._samples + 1, MEMORY_SAMPLES)
-        self._moment += (square * square / 3 - self._moment) / self._samples
+        self._moment *= 1 - 1 / self._samples
+        self._moment += powers * (1 / 3 / self._samples)
 
     def estimate(self, channels: int) -> Floats:
         own = np.sqrt(np.sqrt(self._moment))

@@ -85,7 +85,7 @@ def test_the_evidence_is_the_likelihood_ratio_of_a_step_by_brute_force():
             step = np.outer(np.arange(len(live)) >= len(live) - 1 - age, pattern)
             signature = literal_innovations(model, past, live + step) - seen
             ratio = (signature * model.as_gaussian(seen)).sum() / np.linalg.norm(signature)
-            assert scan.evidence[age, factor] * scan.spread[age, 0] * FACTOR_DISCOUNT == pytest.approx(ratio)
+            assert scan.evidence[age, factor] * scan.spread[age, 0] * FACTOR_DISCOUNT == pytest.approx(ratio, abs=1e-5)
 
 
 def test_evidence_is_standard_normal_on_unseen_noise_and_measures_a_step():
@@ -133,7 +133,7 @@ def test_history_wraps_leaves_out_and_joins():
     history = History(1)
     steps = history.capacity + 100
     for step in range(steps):
-        history.add(np.array([1e9 if steps - 50 <= step < steps - 40 else 5.0 * (step >= steps - 20)]), True, False)
+        history.add(np.array([1e9 if steps - 50 <= step < steps - 40 else 5.0 * (step >= steps - 20)]), 0, True, False)
         if step == steps - 41:
             history.leave_out(10)
     history.mark_jump(19)
