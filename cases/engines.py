@@ -11,6 +11,7 @@ from gridsentry.cases.profiles import DEFAULT_STEP_SECONDS
 from gridsentry.cases.scenario.net import power_flow_options, scenario_net, set_base_loads
 from gridsentry.cases.scenario.schema import Scenario
 from gridsentry.cases.scenario.sections import at_key
+from gridsentry.cases.scenario.size import check_size
 from gridsentry.controllers.engines.block import BlockEngine
 from gridsentry.controllers.engines.opendss.engine import OpenDssEngine
 from gridsentry.controllers.engines.power_grid_model.engine import checked_engine
@@ -90,6 +91,7 @@ def open_engine(scenario: Scenario) -> tuple[str, Engine]:
 def open_run(scenario: Scenario, plugins: Mapping[str, type] | None, is_open: bool) -> tuple[str, EngineRun | LoopRun]:
     """An empty run on the scenario's grid, and its engine's name. `auto` takes the loop only for what needs it."""
     (name, engine), settings = open_engine(scenario), scenario.power_flow
+    check_size(scenario, engine)
     reason = _need_for_loop(scenario, engine, plugins or {})
     if isinstance(engine, NetSite) and (settings.engine == LOOP or (reason and settings.engine == "auto")):
         net = engine.grid

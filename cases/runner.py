@@ -17,6 +17,7 @@ from gridsentry.cases.scenario.load import ScenarioSource, input_files, load_sce
 from gridsentry.cases.scenario.monitors import build_monitors, resolved_tables
 from gridsentry.cases.scenario.schema import Scenario
 from gridsentry.cases.scenario.sections import at_key
+from gridsentry.cases.scenario.size import meters_of
 from gridsentry.controllers.engines.responses import EngineResponses
 from gridsentry.results.caveats import attach_notes
 from gridsentry.results.result import Result, attach_time
@@ -24,7 +25,6 @@ from gridsentry.runs.observing import Observing
 from gridsentry.runs.recorder import check_meters
 from gridsentry.settings import BUDGET_KEYS
 from gridsentry.simulation.engine import Block, Engine
-from gridsentry.simulation.meters import Meters
 from gridsentry.simulation.places import Places
 from gridsentry.simulation.set_points import SetPoints
 from gridsentry.simulation.tampering import Tamperer
@@ -61,7 +61,7 @@ class Study:
         with at_key("factors"):
             factors = read_factors(scenario.factors, scenario, profile.time) if scenario.factors else None
         with at_key("meters"):
-            meters = Meters(scenario.meters.set, **scenario.meters.model_dump(exclude={"set"}, exclude_none=True))
+            meters = meters_of(scenario)
         shared = {*BUDGET_KEYS, "seed", "hold_steps", "max_delay", "grace_steps", "keep_steps", "model_error"}
         observing = Observing(
             grid,

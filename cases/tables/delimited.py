@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from gridsentry.base.errors import InputError
-from gridsentry.base.limits import MAX_CHANNELS, MAX_STEPS, MAX_TABLE_ROWS
+from gridsentry.base.limits import MAX_CHANNELS, MAX_TABLE_ROWS
 from gridsentry.cases.tables.cells import Cells, check_size, column_names, is_text, trimmed
 from gridsentry.cases.tables.layout import HEAD_ROWS, Row, find_layout, is_datum
 from gridsentry.cases.tables.numbers import GAP_WORDS, PROOFS
@@ -134,12 +134,8 @@ def _separator(lines: list[str]) -> str:
 
 def _check_estimated_size(path: Path, lines: list[str], body: list[Row], width: int) -> None:
     """Refuse a file far past the limits before it is parsed. Its later lines may be twice as long."""
-    longest = max(map(len, lines), default=0) + 1
-    has_tags = any(cell not in GAP_WORDS and not is_datum(cell) for row in body[-1:] for cell in row)
-    rows = path.stat().st_size // longest
-    if body and rows > 2 * min(MAX_STEPS, MAX_TABLE_ROWS):
-        check_size(str(path), rows, width, MAX_TABLE_ROWS if has_tags else MAX_STEPS)
-    check_size(str(path), 0, width, MAX_STEPS)
+    rows = path.stat().st_size // (max(map(len, lines), default=0) + 1) // 2 if body else 0
+    check_size(str(path), rows, width, MAX_TABLE_ROWS)
 
 
 def _proves(body: list[Row], mark: str) -> bool:

@@ -3,6 +3,7 @@
 import csv
 import json
 from collections.abc import Collection
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -12,12 +13,14 @@ import pandas as pd
 import pyarrow as pa
 
 from gridsentry.base.errors import InputError
+from gridsentry.base.limits import MAX_STEPS, MAX_TABLE_ROWS
 from gridsentry.cases.files import check_file
 from gridsentry.cases.foreign_files import is_comtrade, refuse_foreign
-from gridsentry.cases.tables.cells import Cells, drop_rows_without_data
+from gridsentry.cases.tables.cells import Cells, check_size, drop_rows_without_data
 from gridsentry.cases.tables.comtrade import read_comtrade
 from gridsentry.cases.tables.delimited import read_delimited
 from gridsentry.cases.tables.joining import join_tables
+from gridsentry.cases.tables.length import parquet_head, text_head
 from gridsentry.cases.tables.long import long_readings, steps_of_long_table, tag_columns
 from gridsentry.cases.tables.options import TableOptions
 from gridsentry.cases.tables.readings import Part
@@ -47,7 +50,28 @@ def read_table(
 
 def read_parts(source: Source, options: TableOptions, *, ignore: Collection[str], keep: Collection[str]) -> list[Part]:
     """As `read_table`, before readings with times of their own are put in shared rows."""
+    if not isinstance(source, pd.DataFrame):
+        _refuse_too_long(Path(source), options, ignore)
     return parts_of(read_cells(source, options), options, ignore=ignore, keep=keep)
+
+
+def _refuse_too_long(path: Path, options: TableOptions, ignore: Collection[str]) -> None:
+    """The first rows tell a long table, which may have more rows, from a wide one."""
+    check_file(path, "file")
+    rows, limit = 0, MAX_STEPS
+    # Whatever else is wrong with the file is named when it is read whole.
+    with suppress(InputError, OSError, pa.ArrowException), ExitStack() as stack:
+        found: tuple[Source, int] | None = None
+        if path.suffix.lower() in PARQUET:
+            found = parquet_head(path, MAX_STEPS)
+        elif path.suffix.lower() not in WORKBOOKS and not is_comtrade(path):
+            found = stack.enter_context(text_head(path, MAX_STEPS))
+        if found:
+            cells = read_cells(found[0], options)
+            counted = len(cells.lines) + found[1]
+            is_wide = isinstance(parts_of(cells, options, ignore=ignore, keep=())[0], Table)
+            rows, limit = counted, MAX_STEPS if is_wide else MAX_TABLE_ROWS
+    check_size(str(path), rows, 0, limit)
 
 
 def parts_of(cells: Cells, options: TableOptions, *, ignore: Collection[str], keep: Collection[str]) -> list[Part]:

@@ -70,7 +70,7 @@ class Recorder:
         if observing.monitors and self._baseline_steps >= len(steps):
             warn(logger, "All %d steps are baseline, so nothing can be detected.", len(steps))
         kept_steps = min(len(steps), observing.keep_steps or len(steps))
-        check_limit("readings", kept_steps * len(plan.channels), MAX_READINGS, "Set keep_steps, or use fewer meters.")
+        check_readings(kept_steps, len(plan.channels))
         self._outside = observing.factors.by_step(steps, labels) if observing.factors else None
         self.tamperer = Tamperer(plan.meters)
         lags = [lag for event in events for lag in check_meters(event, self.tamperer)]
@@ -211,6 +211,10 @@ class Recorder:
             operations=self._operations,
             locate=self._locate,
         )
+
+
+def check_readings(kept_steps: int, channels: int) -> None:
+    check_limit("readings", kept_steps * channels, MAX_READINGS, "Set keep_steps, or use fewer meters.")
 
 
 def check_meters(event: Event, tamperer: Tamperer) -> list[int]:

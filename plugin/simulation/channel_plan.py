@@ -6,6 +6,7 @@ from fnmatch import filter as matching
 
 import numpy as np
 
+from gridsentry.base.limits import MAX_CHANNELS, check_limit
 from gridsentry.channels import is_status
 from gridsentry.simulation.engine import Site
 from gridsentry.simulation.meter_errors import ChannelErrors
@@ -53,6 +54,7 @@ def plan_channels(
     watched = tuple(name for name in operable if name not in taken)
     own += watched
     channels = (*own, *outside)
+    check_limit("channels", len(channels), MAX_CHANNELS, "Watch the grid by areas.")
 
     defaults = np.zeros(len(channels))
     defaults[: len(metered)] = meters.default_noise(site.grid, metered, power_noise_mw)

@@ -74,6 +74,31 @@ def test_a_run_saves_and_reports_the_audit_of_its_baseline(tmp_path):
     assert "reads with the opposite sign" in (tmp_path / "report.html").read_text("utf-8")
 
 
+def test_the_sign_and_the_switch_of_a_made_up_export(tmp_path):
+    """The twin of the feeder month: few meters that report by exception under their own tags, on skewed clocks."""
+    meters = [f"line.{line}.{quantity}" for line in (0, 2, 9, 10) for quantity in ("p_from_mw", "q_from_mvar")]
+    meters += [f"bus.{bus}.vm_pu" for bus in (1, 3, 6, 8, 11, 12, 14)]
+    errors = {"noise": {"vm_pu": 2e-4, "p_from_mw": 0.002, "q_from_mvar": 0.002}, "gain_error": 0.002}
+    scenario = {"grid": "create_cigre_network_mv", "steps": 200, "monitors": [], "meters": {"set": meters} | errors}
+    readings = run_scenario(scenario | {"background": {"profile": "daily", "load_noise": 0.02}}).measurements
+    readings["line.2.p_from_mw"] *= -1
+    start, parts = pd.Timestamp("2024-06-01"), []
+    for number, name in enumerate(meters):
+        values = readings[name].round(3 if name.endswith("pu") else 2)
+        values = values[values.diff() != 0]
+        time = start + pd.to_timedelta(900 * values.index + 2 * number - 15, "s")
+        parts.append(pd.DataFrame({"Timestamp": time, "Tag": f"MV/{number}", "Value": values, "Quality": "Good"}))
+    pd.concat(parts).sort_values("Timestamp").to_csv(tmp_path / "export.csv", index=False)
+    tag_map = pd.DataFrame({"tag": [f"MV/{number}" for number in range(len(meters))], "channel": meters})
+    net = load_grid(scenario["grid"])
+    (tie,) = net.switch.index[net.switch["name"] == "S1"]
+    net.switch.loc[tie, "closed"] = True
+    found = audit(tmp_path / "export.csv", net, tag_map=tag_map, resample="15min").table.query("problem != 'unchecked'")
+    assert sorted(found["problem"]) == ["sign", "status"]
+    elements = dict(zip(found["problem"], found["element"], strict=True))
+    assert f"switch.{tie}.closed" in elements["status"] and elements["sign"] == "line.2.p_from_mw"
+
+
 @pytest.mark.skipif(not FEEDER.exists(), reason="needs ../shared")
 def test_the_sign_and_the_switch_of_the_feeder_month():
     options = {"tag_map": FEEDER / "map.csv", "resample": "15min", "baseline_steps": 1000}

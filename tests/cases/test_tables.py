@@ -388,7 +388,7 @@ def test_a_long_table_with_qualities_and_statuses(read):
 
 
 def test_too_large_a_table_is_refused_before_it_is_parsed(read, monkeypatch):
-    monkeypatch.setattr(delimited, "MAX_STEPS", 100)
+    monkeypatch.setattr(delimited, "MAX_TABLE_ROWS", 100)
     monkeypatch.setattr(delimited, "Parser", None)
     with pytest.raises(InputError, match="Too many rows"):
         read(TEXT)

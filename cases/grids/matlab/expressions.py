@@ -125,8 +125,10 @@ class Expression:
 
     def _rows(self) -> Matrix:
         if plain := _PLAIN_MATRIX.match(self._text, self.position):
+            lines = plain[1].translate(_PLAIN_SEPARATORS).split("\n")
+            matrices.check_size(sum(map(bool, map(str.strip, lines))), len(next(filter(str.strip, lines), "").split()))
             with suppress(ValueError):
-                values = np.loadtxt(plain[1].translate(_PLAIN_SEPARATORS).split("\n"), ndmin=2)
+                values = np.loadtxt(lines, ndmin=2)
                 self.position = plain.end()
                 return values
         in_row, self._in_row = self._in_row, True

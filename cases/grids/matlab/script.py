@@ -9,7 +9,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from gridsentry.base.errors import InputError
-from gridsentry.base.limits import MAX_CASE_ARITHMETIC, check_limit
+from gridsentry.base.limits import MAX_CASE_ARITHMETIC, MAX_CASE_NUMBERS, check_limit
 from gridsentry.cases.grids.matlab import matrices
 from gridsentry.cases.grids.matlab.columns import INDEX_FUNCTIONS
 from gridsentry.cases.grids.matlab.expressions import NAME, Expression
@@ -188,6 +188,8 @@ class _Script:
         else:
             self._drop(name)
             self._variables[name] = value
+            held = sum(one.size for one in self._variables.values() if not isinstance(one, _Unknown))
+            check_limit("numbers in all matrices", held, 2 * MAX_CASE_NUMBERS, "Check the case's arithmetic.")
 
     def _with_cells(self, name: str, subscripts: str, new: Matrix | None) -> Matrix:
         """The variable with some cells replaced, or without them."""

@@ -47,6 +47,7 @@ DROPPED = ("debugtrace", "memorymapping", "userdata", "shaftdata", "dynadata", *
 # An `action` may save a file. These classes' actions do not, and of the others' only those with these first letters.
 SWITCHING = ("relay", "recloser", "fuse", "swtcontrol")
 HARMLESS_ACTIONS = {"loadshape": "n", "energymeter": "ar"}
+_PLAIN_REDIRECT = re.compile(r"\s*(?:redirect|compile)\s+[\"(]?([\w./-]+)[\")]?\s*", re.IGNORECASE)
 _VARIABLE = re.compile(r"@[^^]+(?=\^)|@[^.]+")
 _POSITIVE_SEQUENCE = "A positive-sequence model has no phases. Use the three-phase model that it was made from."
 
@@ -95,7 +96,7 @@ class _Reader:
         if path.resolve() in self._open:
             raise InputError(f"{path.name} is being read already, so this would never end.")
         self._bytes, self._reads = self._bytes + path.stat().st_size, self._reads + 1
-        check_limit("bytes in the feeder's scripts", self._bytes, MAX_SCRIPT_BYTES, "Is each of them a script?")
+        self._check_bytes()
         check_limit("scripts to read", self._reads, MAX_SCRIPT_FILES, "Join some of them.")
         check_limit("scripts within each other", len(self._open), MAX_SCRIPT_DEPTH, "Redirect from the master file.")
         try:
@@ -106,7 +107,11 @@ class _Reader:
             raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
         self.files[path], self._folder = None, path.parent
         self._open.append(path.resolve())
-        for number, line in live_lines(text):
+        lines = list(live_lines(text))
+        # Parsing is slow, so the files that are plainly named here count at once.
+        named = (path.parent / found[1] for _, line in lines if (found := _PLAIN_REDIRECT.fullmatch(line)))
+        self._check_bytes(sum(os.path.getsize(one) for one in named if os.path.isfile(one)))
+        for number, line in lines:
             self._origin = f"{path}, line {number}"
             try:
                 if given := [Parameter(name, self._expanded(value)) for name, value in parameters(line)]:
@@ -116,6 +121,10 @@ class _Reader:
             except InputError as error:
                 raise _Located(f"{path}, line {number}: {error}") from None
         self._open.pop()
+
+    def _check_bytes(self, coming: int = 0) -> None:
+        size = self._bytes + coming
+        check_limit("bytes in the feeder's scripts", size, MAX_SCRIPT_BYTES, "Is each of them a script?")
 
     def _take(self, given: list[Parameter], line: str) -> None:
         (name, value), *rest = given

@@ -122,9 +122,36 @@ def test_an_effect_equals_the_same_change_made_by_hand(change):
     pd.testing.assert_series_equal(feeder.step(cells=places), before, atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("nodes", [13, 37, 123])
-def test_an_ieee_feeder_follows_a_curve_as_by_hand(nodes):
-    feeder, hand = Driven(OpenDssEngine(ieee(nodes))), ByHand(ieee(nodes))
+# What the IEEE feeders have and the orchard lacks: three wires, regulators in open delta with a jumper, a switch,
+# lengths without a unit, a bus that only an open line reaches, and buses that are numbers.
+THREE_WIRES = """
+New Circuit.made_up basekv=115 pu=1.0 mvasc3=9000 mvasc1=9000
+New Transformer.sub buses=[sourcebus 10] conns=[delta delta] kvs=[115 4.16] kvas=[3000 3000] xhl=7
+New Transformer.ab phases=1 buses=[10.1.2 10r.1.2] conns=[delta delta] kvs=[4.16 4.16] kvas=[1500 1500] xhl=1
+New Transformer.cb like=ab buses=[10.3.2 10r.3.2]
+New RegControl.ab transformer=ab winding=2 vreg=122 band=2 ptratio=34.7 ctprim=300 r=1 x=2
+New RegControl.cb like=ab transformer=cb
+New Line.jumper phases=1 bus1=10.2 bus2=10r.2 r1=1e-3 r0=1e-3 x1=0 x0=0 c1=0 c0=0
+New Line.first bus1=10r bus2=11 r1=0.1 x1=0.2 r0=0.3 x0=0.6 c1=60 c0=60 length=1.5
+New Line.1112 bus1=11 bus2=12 switch=yes r1=1e-4 r0=1e-4 x1=0 x0=0 c1=0 c0=0
+New Line.spare phases=1 bus1=12.1 bus2=13_open.1 r1=1e-3 r0=1e-3 x1=0 x0=0 c1=0 c0=0 length=0.001
+New Line.second like=first bus1=11 bus2=15
+New Line.third like=first bus1=15 bus2=16
+New Transformer.low buses=[12 14] conns=[delta delta] kvs=[4.16 0.48] kvas=[300 300] xhl=2
+New Load.ab bus1=12.1.2 phases=1 conn=delta model=4 kv=4.16 kw=420 kvar=200
+New Load.ca bus1=11.3.1 phases=1 conn=delta model=2 kv=4.16 kw=650 kvar=310
+New Load.all bus1=12 conn=delta kv=4.16 kw=500 kvar=240
+Set VoltageBases=[115 4.16 0.48]
+CalcVoltageBases
+Solve
+"""
+
+
+@pytest.mark.parametrize("nodes", [None, 13, 37, 123])
+def test_an_ieee_feeder_follows_a_curve_as_by_hand(nodes, tmp_path):
+    (tmp_path / "twin.dss").write_text(THREE_WIRES)
+    path = ieee(nodes) if nodes else tmp_path / "twin.dss"
+    feeder, hand = Driven(OpenDssEngine(path)), ByHand(path)
     for (_, ours), load in zip(feeder.solve(load=(1, 0.6, 1.2)).iterrows(), (1, 0.6, 1.2), strict=True):
         assert_equal(ours, hand.type(f"set loadmult={load}"))
 
