@@ -18,7 +18,6 @@ DAY = 86_400 * SECOND
 # Keys of a Series' `attrs`: UTC times without a zone, and UTC times that were written with several offsets.
 EPOCH, MIXED_OFFSETS = "epoch", "mixed offsets"
 
-_HALF_DAY = pd.Timedelta(hours=12)
 # No date and time has more characters.
 _LONGEST = 80
 _THREE_NUMBERS = re.compile(r"\D*(\d{1,4})([-/. ]) ?(\d{1,2})\2 ?(\d{1,4})\D*")
@@ -184,14 +183,14 @@ def _read_clocks(clocks: pa.Array) -> tuple[pd.TimedeltaIndex, pd.TimedeltaIndex
     """The time since midnight, and that ahead of UTC if the text says. A last entry stands for no clock."""
     found = pc.extract_regex(pa.concat_arrays([clocks, pa.nulls(1, pa.string())]), _CLOCK)
     hour, minute, second, fraction, half, zone = found.flatten()
-    whole = pc.binary_join_element_wise(hour, minute, pc.utf8_lpad(second, 2, "0"), ":")
-    plain = pc.binary_join_element_wise(whole, pc.utf8_rpad(fraction, 1, "0"), ".")
-    of_day = pd.to_timedelta(plain.to_numpy(zero_copy_only=False))
+    digits = (hour, minute, pc.utf8_lpad(second, 2, "0"), pc.utf8_rpad(fraction, 9, "0"))
+    hours, minutes, seconds, parts = (np.asarray(one.cast(pa.int64()).fill_null(0)) for one in digits)
     is_afternoon, has_half = (mask(pc.match_substring_regex(half, letters)) for letters in ("[Pp]", "."))
-    of_day = of_day.where(~has_half, of_day % _HALF_DAY + _HALF_DAY * pd.Index(is_afternoon.astype(int)))
+    hours = np.where(has_half, hours % 12 + 12 * is_afternoon, hours)
+    of_day = pd.to_timedelta((3600 * hours + 60 * minutes + seconds) * SECOND + parts).where(mask(found.is_valid()))
     zones = zone.dictionary_encode(null_encoding="encode")
     offsets = pd.to_timedelta(list(map(_offset, zones.dictionary.to_pylist())))[zones.indices.to_numpy()]
-    is_absurd = abs(offsets) >= 2 * _HALF_DAY
+    is_absurd = abs(offsets) >= pd.Timedelta(DAY)
     return of_day.where(~is_absurd), offsets.where(~is_absurd)
 
 
