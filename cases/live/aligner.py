@@ -23,8 +23,9 @@ from gridsentry.cases.tables.table import listed
 logger = logging.getLogger(__name__)
 
 UNWATCHED = "readings of tags that the baseline lacked"
-# So many layouts of arrivals are remembered beyond one for each tag, and so many unknown tags are named.
-LAYOUTS, NAMED_STRANGERS = 256, 100
+# A layout of few tags is remembered for each tag, and so many of the others.
+FEW_TAGS, LAYOUTS = 16, 128
+NAMED_STRANGERS = 100
 END = 2**63
 
 
@@ -41,7 +42,7 @@ class Aligner:
     ) -> None:
         self._plan, self._ignore, self._counts = plan, ignore, counts
         self._places = {tag: place for place, tag in enumerate(plan.tags)}
-        self._layout = lru_cache(len(plan.tags) + LAYOUTS)(self._find_layout)
+        self._of_few, self._of_many = (lru_cache(size)(self._find_layout) for size in (len(plan.tags), LAYOUTS))
         self._strangers, self._left_out = set[str](), set(plan.left_out)
         self.timekeeper = Timekeeper(plan, counts, wait_seconds, patience_seconds)
         self._stepper = (Held if plan.steps == "resampled" else Rows)(plan, counts)
@@ -51,10 +52,13 @@ class Aligner:
         self._recent = Steps(np.zeros(0, np.int64), np.zeros((0, len(plan.channels))))
 
     def add(self, arrivals: Sequence[Arrival], now: float) -> None:
-        readings, tags, layout = [], None, self._layout(())
+        readings, tags, layout = [], None, self._of_few(())
         for arrival in arrivals:
             if arrival.tags is not tags:
-                tags, layout = arrival.tags, self._layout(arrival.tags)
+                tags, layout = (
+                    arrival.tags,
+                    (self._of_few if len(arrival.tags) <= FEW_TAGS else self._of_many)(arrival.tags),
+                )
             columns, known, strangers = layout
             if strangers:
                 self._counts[UNWATCHED] += strangers

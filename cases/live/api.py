@@ -110,10 +110,9 @@ def watch(
             service.open(own, sentry)
         except (KeyError, TypeError, StopIteration) as error:
             raise damaged(folder, error) from None
-        service.run(stop or Event(), on_status)
-        status = service.status()
-        if on_status:
-            on_status(status)
+        show = _guarded("on_status", on_status)
+        service.run(stop or Event(), show)
+        show(status := service.status())
         if service.plan is None:
             logger.warning("The baseline has %d of its %d steps so far.", status.steps, status.baseline_steps)
         return saved_result(folder) if service.sentry else None
@@ -213,7 +212,7 @@ def _intake(feed: Source | Path | None, settings: WatchSettings, learning: Learn
 def _teller(
     on_alert: Callable[[Alert], object] | None, publish: str | None, closing: ExitStack
 ) -> Callable[[str], None]:
-    publisher = None
+    call, publisher = _guarded("on_alert", on_alert), None
     if publish is not None:
         from gridsentry.cases.live.mqtt import MqttPublisher
 
@@ -221,12 +220,19 @@ def _teller(
         closing.callback(publisher.close)
 
     def tell(line: str) -> None:
-        try:
-            if on_alert:
-                on_alert(json.loads(line))
-        except Exception:
-            logger.exception("`on_alert` raised. The watch goes on, and the alert is in %s.", LOG)
+        call(json.loads(line))
         if publisher:
             publisher.publish(line)
 
     return tell
+
+
+def _guarded(name: str, callback: Callable[[Any], object] | None) -> Callable[[Any], None]:
+    def call(value: Any) -> None:
+        try:
+            if callback:
+                callback(value)
+        except Exception:
+            logger.exception("`%s` raised. The watch goes on, and every alert is in %s.", name, LOG)
+
+    return call

@@ -99,14 +99,13 @@ class Service:
         self._alerts.outbox = self._log.lacking(self._alerts.outbox)
         self._hand_out()
 
-    def run(self, stop: Event, on_status: Callable[[Status], object] | None = None) -> None:
+    def run(self, stop: Event, on_status: Callable[[Status], object]) -> None:
         """Until the feed ends or `stop` is set. A request to stop waits for the state to be saved."""
         try:
             while not stop.is_set():
                 with uninterrupted():
                     is_busy = self._turn(time.monotonic())
-                if on_status:
-                    on_status(self.status())
+                on_status(self.status())
                 if not is_busy and self._intake.is_over:
                     break
                 if not is_busy:
@@ -196,7 +195,8 @@ class Service:
             self._lose_feed(f"{intake.name} has brought no new reading for {seconds:.0f} seconds.")
 
     def _is_time_to_draft(self, now: float) -> bool:
-        return self._intake.gathered != self._drafted and now >= self._draft_due
+        gathered = self._intake.gathered
+        return gathered != self._drafted and (now >= self._draft_due or gathered >= 2 * self._drafted)
 
     def _draft(self) -> list[Arrival]:
         began = time.monotonic()

@@ -36,7 +36,7 @@ def cells_of(columns: Mapping[str, Sequence[str]], form: TextFormat) -> Cells:
 
 def numbers_of(text: Column, form: TextFormat, options: TableOptions, counts: Counter[str]) -> Floats:
     """NaN for a word, unless it says true or false."""
-    has_digit = pc.match_substring_regex(text, r"^[^#]*\d")
+    has_digit = pc.match_substring_regex(text, r"^[^#]*\pN")
     values = _numbers(pc.if_else(has_digit, text, None), form, options, counts)
     is_word: Flags = mask(pc.invert(has_digit))
     return np.where(is_word, flag_values(text), values) if is_word.any() else values

@@ -1,6 +1,7 @@
 """A CSV file that grows, or standard input, as a feed."""
 
 import codecs
+import logging
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -15,9 +16,12 @@ from gridsentry.cases.live.plan import Head, Plan
 from gridsentry.cases.live.settings import WatchSettings
 from gridsentry.cases.live.source import Arrival
 from gridsentry.cases.live.tail import FileTail, Pipe
-from gridsentry.cases.live.text_format import UNREADABLE_LINES, TextFormat, read_head
+from gridsentry.cases.live.text_format import TextFormat, read_head
 from gridsentry.cases.live.text_reader import TextReader
+from gridsentry.cases.tables.layout import HEAD_ROWS
 from gridsentry.state.folder import Blocks
+
+logger = logging.getLogger(__name__)
 
 CUT_LINES = "lines cut short"
 # The first portion is larger, so that a recording which is there already is read as a replay reads it.
@@ -45,7 +49,7 @@ class TextFeed:
         self._files: list[list[str]] = [[]]
         self._size = 0
         self._reader: TextReader | None = None
-        self._head: tuple[TextFormat, list[str]] | None = None
+        self._form: TextFormat | None = None
 
     @property
     def backlog(self) -> int:
@@ -105,12 +109,17 @@ class TextFeed:
         return bool(self._rest)
 
     def head(self) -> Head:
-        lines, *later = [file for file in self._files if file] or [[]]
-        if later:
-            # Files that were rotated so early are read as one, where they have the same columns.
-            lines = [*lines, *self._data_of(later, lines)]
-        part, form, sound = read_head(self.name, lines, self._options, self._ignore, self._keep)
-        self._head = form, sound
+        """Files that follow each other so early are read as one."""
+        first, *later = [file for file in self._files if file] or [[]]
+        lines = list(first)
+        for file in later:
+            data = self._below_header(file, first)
+            if data is None:
+                logger.warning("The baseline starts again, since the columns of %s have changed.", self.name)
+                self._files = self._files[self._files.index(file) :]
+                return self.head()
+            lines += data
+        part, self._form = read_head(self.name, lines, self._options, self._ignore, self._keep)
         return Head(part)
 
     def forget(self, count: int) -> None:
@@ -118,17 +127,16 @@ class TextFeed:
         self._files = self._files[-1:]
 
     def follow(self, plan: Plan) -> list[Arrival]:
-        assert self._head
-        (form, sound), (first, *later) = self._head, [file for file in self._files if file]
-        self._reader = reader = TextReader(self.name, form, plan, self._options, self.counts)
-        self.counts[UNREADABLE_LINES] += sum(bool(line and not kept) for line, kept in zip(first, sound, strict=False))
-        arrivals = reader.read(sound[form.skipped : len(first)])
+        assert self._form
+        first, *later = [file for file in self._files if file]
+        self._reader = reader = TextReader(self.name, self._form, plan, self._options, self.counts)
+        arrivals = reader.read(first[self._form.skipped :])
         for lines in later:
             reader.begin_file()
             arrivals += reader.read(lines)
         if not self._files[-1]:
             reader.begin_file()
-        self._files, self._head = [[]], None
+        self._files = [[]]
         return arrivals + (self._last_line(is_final=not self.waits) if self.is_over else [])
 
     def state(self) -> dict[str, Any]:
@@ -149,15 +157,17 @@ class TextFeed:
     def close(self) -> None:
         self._stream.close()
 
-    def _data_of(self, files: list[list[str]], first: list[str]) -> list[str]:
-        """The lines of later files below the first one's header."""
-        try:
-            form = read_head(self.name, first, self._options, self._ignore, self._keep)[1]
-            header, skipped = list(form.header), form.skipped
-        except InputError:
-            header, skipped = first[:1], 1
-        starts = [skipped if header and set(header).issubset(lines[:skipped]) else 0 for lines in files]
-        return [line for lines, start in zip(files, starts, strict=True) for line in lines[start:]]
+    def _below_header(self, lines: list[str], first: list[str]) -> list[str] | None:
+        """The data of a later file, or None if it has other columns than the first."""
+        forms = []
+        for file in (first, lines):
+            try:
+                forms.append(read_head(self.name, file[:HEAD_ROWS], self._options, self._ignore, self._keep)[1])
+            except InputError:
+                return lines if lines[0] != first[0] else lines[1:]
+        if not forms[1].header:
+            return lines
+        return lines[forms[1].skipped :] if forms[0].names == forms[1].names else None
 
     def _last_line(self, is_final: bool) -> list[Arrival]:
         """The line without an end, if it looks whole. A file that `is_final` will not complete it any more."""

@@ -17,7 +17,6 @@ from gridsentry.cases.tables.read import IGNORED, parts_of, read_cells
 from gridsentry.cases.tables.readings import Part, Readings
 from gridsentry.cases.tables.time_column import take_time
 
-UNREADABLE_LINES = "unreadable lines"
 # So many lines among the first may be spoilt, as by a writer that was stopped in the middle of one.
 MAX_SPOILT_LINES = 10
 _NAMED_LINE = re.compile(r", line (\d+)[,:]")
@@ -41,8 +40,8 @@ class TextFormat:
 
 def read_head(
     name: str, lines: Sequence[str], options: TableOptions, ignore: Collection[str], keep: Collection[str]
-) -> tuple[Part, TextFormat, list[str]]:
-    """The readings in these lines, their format, and the lines with the spoilt ones emptied."""
+) -> tuple[Part, TextFormat]:
+    """The readings in these lines, without those of spoilt or repeated ones, and their format."""
     if any("\ufffd" in line or "\0" in line for line in lines[:2]):
         raise InputError(
             f"{name} is not {options.encoding.removesuffix('-sig')} text. A watch reads CSV: save it as CSV UTF-8, "
@@ -55,7 +54,13 @@ def read_head(
             path.write_text("\n".join([*sound, ""]), "utf-8")
             try:
                 cells = replace(read_cells(path, replace(options, encoding="utf-8")), source=name)
-                return *_read(cells, sound, options, ignore, keep), sound
+                part, form = _read(cells, sound, options, ignore, keep)
+                # Rows that come twice would pass for a coarse clock, and halve the period.
+                distinct = _without_repeats(sound, form.skipped) if form.time_columns else sound
+                if distinct == sound:
+                    return part, form
+                sound = distinct
+                continue
             except InputError as error:
                 errors.append(str(error).replace(str(path), name))
             # What is ambiguous is no flaw of one line.
@@ -63,6 +68,12 @@ def read_head(
                 raise InputError(errors[-1] if found else errors[0])
             sound[int(found[1]) - 1] = ""
     raise InputError(errors[0])
+
+
+def _without_repeats(lines: list[str], skipped: int) -> list[str]:
+    """Every line keeps its number."""
+    firsts: dict[str, int] = {}
+    return [line * (place < skipped or firsts.setdefault(line, place) == place) for place, line in enumerate(lines)]
 
 
 def _is_quality(cells: Cells, name: str) -> bool:

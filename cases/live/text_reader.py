@@ -14,7 +14,7 @@ from gridsentry.base.errors import InputError
 from gridsentry.cases.live.plan import Plan
 from gridsentry.cases.live.source import Arrival
 from gridsentry.cases.live.text_cells import NO_TIME, Times, cells_of, numbers_of
-from gridsentry.cases.live.text_format import UNREADABLE_LINES, TextFormat
+from gridsentry.cases.live.text_format import TextFormat
 from gridsentry.cases.tables.cells import Cells, column_names, mask, tidy_name
 from gridsentry.cases.tables.clock import Ticks
 from gridsentry.cases.tables.layout import HEAD_ROWS, Row, find_layout, is_datum
@@ -28,6 +28,7 @@ from gridsentry.cases.tables.unfinished import is_unfinished
 
 logger = logging.getLogger(__name__)
 
+UNREADABLE_LINES = "unreadable lines"
 # The latest rows show whether a last line without its end is whole.
 TAIL_ROWS, TAIL_CHARACTERS = 50, 2**15
 
@@ -122,6 +123,9 @@ class TextReader:
         if max(sum(map(bool, row)) for row in rows) < min(2, len(form.names)):
             return
         layout = find_layout([*rows, first_row, first_row], None, ())
+        if not any(layout.header):
+            self._counts[UNREADABLE_LINES] += len(words) * self._at_start
+            return
         names = column_names(layout.header + [""] * (len(first_row) - len(layout.header)))
         watched = [self._plan.tags[column] for column in self._plan.columns]
         needed = [*form.time_columns, *form.tag_columns, *form.value_columns]

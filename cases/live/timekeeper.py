@@ -42,9 +42,9 @@ class Timekeeper:
         """The readings on the steady clock, in order, without those whose time is in doubt."""
         is_first, admitted = self.newest == NEVER, []
         for reading in readings:
-            tick = self._steadied(reading.tick, now)
+            previous, tick = self._previous, self._steadied(reading.tick, now)
             reading = reading if tick == reading.tick else reading._replace(tick=tick)
-            if tick < self.newest and (is_first or tick > self._final_by_data()):
+            if tick < previous if is_first else self._final_by_data() < tick < self.newest:
                 self._counts[OUT_OF_ORDER] += len(reading.values)
             if is_first:
                 admitted.append(reading)

@@ -21,6 +21,7 @@ from gridsentry.cases import replay, watch
 from gridsentry.cases.launcher import main
 from gridsentry.cases.live import alerts, backlog, receiver, service, vigil
 from gridsentry.cases.live.c37118 import SimulatedPmu
+from gridsentry.cases.live.saved import saved_result
 from gridsentry.cases.live.source import Arrival, ConnectionLost
 from gridsentry.state import resuming
 
@@ -233,10 +234,26 @@ def test_pmus_are_watched_over_tcp_and_reported_on_meanwhile(tmp_path, command):
     assert seen.alerts[0]["element"].split(".")[0] in (tmp_path / "state" / "report.html").read_text("utf-8")
 
 
-def test_the_command_reads_standard_input_and_refuses_other_settings_by_name(command):
-    def piped(text, *options):
-        return CliRunner().invoke(main, ["watch", "-", "--state", "state", *options], text, catch_exceptions=False)
+def piped(text, *options):
+    return CliRunner().invoke(main, ["watch", "-", "--state", "state", *options], text, catch_exceptions=False)
 
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        [DATA[:60].to_csv(), DATA.to_csv()],
+        [DATA[:60].set_axis(list("abcd"), axis=1).to_csv(), DATA.to_csv()],
+        [DATA[:150].to_csv(), DATA[149:].to_csv(header=False)[25:]],
+    ],
+    ids=["sent again within the baseline", "another feed within the baseline", "going on within a line"],
+)
+def test_standard_input_after_a_restart(texts, command):
+    for text in texts:
+        assert piped(text, "--baseline", "100").exit_code == 0
+    np.testing.assert_array_equal(saved_result("state").measurements, DATA)
+
+
+def test_the_command_reads_standard_input_and_refuses_other_settings_by_name(command):
     done = piped(DATA[:250].to_csv(), "--baseline", "100")
     assert [json.loads(line)["status"] for line in done.stdout.splitlines()] == ["opened", "closed"]
     assert "Watching 4 channels: 250 steps" in done.stderr
