@@ -18,7 +18,7 @@ from gridsentry.conditioning.statuses import Statuses
 from gridsentry.normal.baseline import FirstFit
 from gridsentry.normal.cycle import Cycle
 from gridsentry.normal.filter import AGES, FRESH_START, SETTLING_STEPS, Filter, Inflation
-from gridsentry.normal.forecast import exponential_means
+from gridsentry.normal.forecast import MEMORY_STEPS, exponential_means
 from gridsentry.normal.history import MAX_STEPS, SHORT_GAP_STEPS, History, joined
 from gridsentry.normal.missing import FIRST_READINGS, LEAST_READINGS, Missing
 from gridsentry.normal.model import Model, fit_model
@@ -35,6 +35,8 @@ IDLE_PACE, HASTE = 3, 4
 RARE_STEPS, MARGINAL, CLEAR, WILD = 10_000, 0.8, 1.3, 2.5
 # Clear evidence that a monitor scores itself has raised its alarm within this many steps, if it ever does.
 SCORED_PATIENCE = 5
+# After a longer gap, a cycle has moved on too far for the filter's allowance for a changed slope.
+LONG_GAP_STEPS = 16
 
 
 class Cause(Protocol):
@@ -126,8 +128,9 @@ class Forecaster:
         self.trusted_until = self.history.now
 
     def skip(self, steps: int) -> None:
+        """The history follows a long gap only once that has ended."""
+        self.history.skip(min(steps, max(LONG_GAP_STEPS - self._blind_steps, 0)))
         self._blind_steps += steps
-        self.history.skip(steps)
 
     def advance(self, meters: Floats, statuses: Floats) -> None:
         self._advance(meters, self._statuses.next(statuses) if self._statuses else statuses)
@@ -210,6 +213,8 @@ class Forecaster:
             if (absent := np.isnan(values)).all():
                 self.sudden, self.missing = False, absent
                 return self.skip(1)
+            if self._blind_steps > LONG_GAP_STEPS:
+                self._bridge_gap()
             values, self.missing, inflation = self._missing.fill(values, self.filter, self._blind_steps)
             # A guess has no noise, and would make its channel look more exact than it is.
             stored = values + self.missing * self.model.noise * self._random.standard_normal(len(values))
@@ -233,6 +238,17 @@ class Forecaster:
             self.sudden, self.excused = False, True
         elif self.sudden:
             self.suspect()
+
+    def _bridge_gap(self) -> None:
+        """The means go on along the cycle. Of a gap that would cost much of the history, only the phase counts."""
+        history, steps = self.history, self._blind_steps
+        cycle = self.cycle if history.normal.sum() >= FIRST_READINGS else None
+        period = cycle.period if cycle else 1
+        if cycle and period > 1:
+            past = history.now - LONG_GAP_STEPS - np.arange(4 * int(MEMORY_STEPS[-1]))[::-1]
+            self.filter.shift(exponential_means(cycle.at(past + steps) - cycle.at(past)))
+        rest = steps - LONG_GAP_STEPS
+        history.skip(rest % period if steps > history.capacity // 4 else rest)
 
     def _catch_up(self) -> None:
         """What the last step left to do, now that its verdict is known."""

@@ -80,7 +80,7 @@ def test_the_time_that_it_was_down_raises_nothing_and_an_event_soon_after_is_fou
     for step in range(1200):
         sentry.update(step, rows[step], times[step])
     sentry = Sentry.load(sentry.save(tmp_path))
-    found = [one for row in range(2500, 2540) for one in sentry.update(sentry.last_step + 1, rows[row], times[row])]
+    found = [one for row in range(2500, 2545) for one in sentry.update(sentry.last_step + 1, rows[row], times[row])]
     assert [(one.start, one.element) for one in found] == [(1220, "c")]
 
 
@@ -195,3 +195,13 @@ def test_only_episodes_from_before_the_saved_steps_are_forgotten():
     sentry = watch([ZScore()], rows, baseline_steps=100, alarm_budget_per_1000=0.01)
     sentry.forget_episodes(1)
     assert [one.start for one in sentry.episodes] == [550, 950, 1350]
+
+
+@pytest.mark.parametrize(("period", "gap"), [(96, 40), (96, 333), (288, 1300), (288, 100_003), (1440, 5000)])
+def test_a_gap_of_any_length_in_a_daily_cycle_raises_nothing_and_costs_no_sensitivity(period, gap):
+    steps = np.append(np.arange(1200), 1200 + gap + np.arange(40))
+    rows = noise(len(steps)) + np.outer(np.sin(2 * np.pi * steps / period), [8, 15, 22, 30])
+    rows[1220:, 2] += 12
+    sentry = Sentry(None, NAMES, alarm_budget_per_1000=0.1)
+    found = [row for row, step in enumerate(steps) for _ in sentry.update(int(step), rows[row])]
+    assert len(found) == 1 and 1220 <= found[0] <= 1222
