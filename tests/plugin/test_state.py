@@ -3,6 +3,7 @@
 import json
 import logging
 from datetime import datetime
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -205,3 +206,13 @@ def test_a_gap_of_any_length_in_a_daily_cycle_raises_nothing_and_costs_no_sensit
     sentry = Sentry(None, NAMES, alarm_budget_per_1000=0.1)
     found = [row for row, step in enumerate(steps) for _ in sentry.update(int(step), rows[row])]
     assert len(found) == 1 and 1220 <= found[0] <= 1222
+
+
+def test_a_state_of_format_1_with_a_grid_goes_on():
+    """A load step at bus 4 of case9 began at step 40, and is still on. Never write the folder again."""
+    sentry = Sentry.load(Path(__file__).parents[1] / "state_1" / "sentry")
+    before = sentry.result()
+    assert str(before.time.iloc[-1]) == "2024-03-31 11:45:00+02:00"
+    assert not sentry.update(44, before.measurements.iloc[-3], before.time.iloc[-1] + pd.Timedelta("15min"))
+    found = [(one.monitor, one.start, one.element.split("|")[0], one.outcome) for one in sentry.episodes]
+    assert found == [("wls", 40, "bus.4", "open"), ("scan", 40, "bus.4", "open")] and not sentry.errors

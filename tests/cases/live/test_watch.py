@@ -17,7 +17,7 @@ from feeds import BASELINE, NAMES, Scripted, logged, recording, running, until
 from toys import ZScore, contents
 
 from gridsentry import InputError, Sentry
-from gridsentry.cases import replay, watch
+from gridsentry.cases import load_scenario, replay, run_scenario, watch
 from gridsentry.cases.launcher import main
 from gridsentry.cases.live import alerts, backlog, receiver, service, vigil
 from gridsentry.cases.live.c37118 import SimulatedPmu
@@ -26,7 +26,7 @@ from gridsentry.cases.live.source import Arrival, ConnectionLost
 from gridsentry.state import resuming
 
 DATA, TAGS = recording(), tuple(NAMES)
-STATE_1 = Path(__file__).parents[2] / "state_1"
+STATE_1 = Path(__file__).parents[2] / "state_1" / "watch"
 
 
 def frames(data=DATA):
@@ -232,6 +232,17 @@ def test_pmus_are_watched_over_tcp_and_reported_on_meanwhile(tmp_path, command):
         assert command("report", "state").exit_code == 0
     assert (seen.alerts[0]["start"], seen.alerts[0]["monitor"]) == (300, "scan")
     assert seen.alerts[0]["element"].split(".")[0] in (tmp_path / "state" / "report.html").read_text("utf-8")
+
+
+def test_with_a_grid_changes_are_located_as_in_a_replay_also_after_a_restart(tmp_path):
+    readings = run_scenario(load_scenario("faults-14", {"steps": 640, "monitors": []})).measurements
+    options = {"baseline_steps": 400, "overrides": {"alarm_budget_per_1000": 1}}
+    for steps, grid in ((525, {"grid": "case14"}), (640, {})):
+        readings[:steps].to_csv(tmp_path / "feed.csv", index=False)
+        result = watch(tmp_path / "feed.csv", tmp_path / "state", once=True, **grid, **options)
+    replayed = replay(tmp_path / "feed.csv", grid="case14", **options).detections
+    pd.testing.assert_frame_equal(result.detections, replayed)
+    assert replayed["place"].count() >= 2 and logged(tmp_path / "state")[-1]["place"] and "buses" in result.tables
 
 
 def piped(text, *options):
