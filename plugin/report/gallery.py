@@ -90,7 +90,7 @@ class Gallery:
             for drawn in self._draw(
                 (f"{numbers[row]}. " if numbers else "") + f"{one['monitor']}, {clock.moment(one['start'])}",
                 partial(_draw_close_up, result, row),
-                _close_up_caption(result, one, places),
+                (one["place"] or "") if numbers else _close_up_caption(result, one, places),
                 HALF if len(chosen) > 1 else (WIDTH, HALF[1]),
                 rows=2,
                 anchor=f"detection-{row}",

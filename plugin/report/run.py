@@ -3,6 +3,7 @@
 import json
 import re
 import tomllib
+from pathlib import PureWindowsPath
 
 from gridsentry.base.wording import counted
 from gridsentry.report import verdict
@@ -42,7 +43,7 @@ def report_html(result: Result) -> str:
     scenario = _FOLDERS.sub("", result.scenario or "")
     return render_page(
         TEMPLATES / "run.html.jinja",
-        _title(tomllib.loads(scenario)),
+        _title(tomllib.loads(scenario), result.summary.get("feed")),
         _subtitle(result),
         published=published_section(result),
         narrative=narrative,
@@ -74,7 +75,10 @@ def report_html(result: Result) -> str:
     )
 
 
-def _title(scenario: dict) -> str:
+def _title(scenario: dict, feed: dict | None) -> str:
+    if feed:
+        source = feed["source"]
+        return f"Watch of {source if '://' in source else PureWindowsPath(source).name}"
     if scenario.get("description"):
         return scenario["description"]
     if files := scenario.get("recordings"):

@@ -8,7 +8,10 @@ from enum import IntEnum
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from gridsentry.base.arrays import Floats
+from gridsentry.base.limits import MAX_CHANNELS
 from gridsentry.channels import NameLists, element_of, measure_of
 from gridsentry.results.evidence import Evidence
 from gridsentry.results.places import Places
@@ -55,7 +58,10 @@ class Alarm:
 
     @property
     def is_loss(self) -> bool:
-        return self.found["unit"] == "channels"
+        found = self.found
+        return (found["diagnosis"], found["unit"]) == ("bad_data", "channels") and 0 < (
+            found["size"] or 0
+        ) <= MAX_CHANNELS
 
     @property
     def diagnosis(self) -> str | None:
@@ -101,12 +107,11 @@ class Incident:
         lead = self.lead
         if lead.diagnosis == "bad_data" and lead.probability >= 0.5:
             return Gravity.METER
-        if self.dead_channel or (lead.diagnosis in _DAMAGE and lead.probability >= 0.5):
+        # A probability is low wherever few meters leave the place in doubt, so strength and witnesses count too.
+        is_clear = lead.probability >= 0.5 or len(self.monitors) > 1 or not self.strength < FAINT_STRENGTH
+        if self.dead_channel or (lead.diagnosis in _DAMAGE and is_clear):
             return Gravity.DAMAGE
-        is_slight = self.strength < FAINT_STRENGTH and lead.end - self.start < FAINT_STEPS
-        if is_slight and lead.probability < 0.5 and len(self.monitors) == 1:
-            return Gravity.FAINT
-        return Gravity.CHANGE
+        return Gravity.CHANGE if is_clear or lead.end - self.start >= FAINT_STEPS else Gravity.FAINT
 
 
 def incidents(result: Result) -> list[Incident]:
@@ -143,17 +148,23 @@ def incidents(result: Result) -> list[Incident]:
 
 def _alarms(result: Result, evidence: Evidence) -> list[Alarm]:
     lists, table = NameLists(result.measurements.columns), result.detections.sort_values("start", kind="stable")
-    thresholds = {name: result.scores[f"{name}.threshold"].dropna() for name in result.summary["monitors"]}
     alarms = []
-    for row, found in zip(table.index, records(table), strict=True):
-        # The first threshold that is still held stands for those that `keep_steps` has dropped.
-        later = thresholds[found["monitor"]].loc[found["start"] :]
-        threshold, peak = later.iloc[0] if len(later) else math.nan, found["peak_score"]
+    for row, found, threshold in zip(table.index, records(table), _thresholds(result, table), strict=True):
+        peak = found["peak_score"]
         strength = float(peak) / float(threshold) if peak is not None and 0 < threshold < math.inf else math.nan
         channels = evidence.blamed(found["channels"], found["element"])
         named = [*lists.split(found["element"])[:LOCATING_NAMES], *channels[:LOCATING_NAMES]]
         alarms.append(Alarm(row, found, strength, channels, list(dict.fromkeys(map(element_of, named)))))
     return alarms
+
+
+def _thresholds(result: Result, detections: pd.DataFrame) -> Floats:
+    """That at each start. The first that is still held stands for those that `keep_steps` has dropped."""
+    thresholds = np.full(len(detections), np.nan)
+    for name, rows in detections.groupby("monitor").indices.items():
+        known = result.scores[f"{name}.threshold"].dropna()
+        thresholds[rows] = np.append(known, np.nan)[known.index.searchsorted(detections["start"].iloc[rows])]
+    return thresholds
 
 
 def _belongs(alarm: Alarm, incident: Incident, places: Places, max_delay: int) -> bool:

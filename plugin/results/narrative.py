@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gridsentry.base.wording import counted, figure_text
-from gridsentry.channels import TAP_QUANTITIES, NameLists, is_set_point, is_status, measure_of, unit_of
+from gridsentry.channels import TAP_QUANTITIES, NameLists, element_of, is_set_point, is_status, measure_of, unit_of
 from gridsentry.results.clock import Clock
 from gridsentry.results.evidence import CLEAR_JUMP, Evidence
 from gridsentry.results.incidents import Alarm, Gravity, Incident, incidents
@@ -103,7 +103,8 @@ class Narrative:
         reading = self._reading(incident)
         if reading:
             yield reading
-        if not lead.diagnosis and (lead.found.get("place") or not reading or len(self._names(lead)) > 1):
+        # The reading has said where its own meter is.
+        if not lead.diagnosis and not (reading and set(self._names(lead)) <= set(map(element_of, lead.channels[:1]))):
             yield f"Place: {where}." if (where := self._where(lead)) else "The monitor names no place."
         yield from self._operations(incident)
 

@@ -139,6 +139,12 @@ def test_a_change_at_the_very_end_of_another_says_so():
     assert "It began as the incident of 2024-03-02 01:00 ended" in second and "It began" not in first
 
 
+@pytest.mark.parametrize(("strength", "label"), [(1.1, "faint"), (3, "grave")])
+def test_a_clear_fault_is_grave_though_its_place_is_in_doubt(strength, label):
+    result = result_with(alarm("a", 100, 105, strength=strength) | FAULT | {"probability": 0.2})
+    assert Narrative(result).accounts(1)[0].label == label
+
+
 def test_the_gravest_come_first():
     result = result_with(
         alarm("a", 50, 52, strength=1.1),
@@ -174,3 +180,23 @@ def test_notes_are_kept_whatever_the_log_shows_and_only_from_their_own_thread():
     notes.add_to(summary, [Path.home() / "plant" / "a.csv"])
     assert summary["notes"] == ["Read a.csv.", "100% of it."]
     assert summary["warnings"] == [*(f"step {number}" for number in range(MAX_NOTES)), "earlier"]
+
+
+NAMES = st.sampled_from([None, "", "|", "+", "bus.0", "bus.1.vm_pu", "line.0+line.9", "wind|bus.2.vm_pu|load.7"])
+ANY_FINDING = {
+    "element": NAMES,
+    "channels": NAMES,
+    "diagnosis": st.sampled_from([None, "", "unknown", "bad_data", "load_change", "line_fault"]),
+    "unit": st.sampled_from([None, "pu", "MW", "channels"]),
+    **dict.fromkeys(["size", "peak_score", "probability", "position"], st.sampled_from([0, -1, 1e308, np.inf, None])),
+}
+
+
+@settings(max_examples=30)
+@given(st.lists(st.fixed_dictionaries(ANY_FINDING), min_size=1, max_size=3), st.sampled_from([40, 199]), st.booleans())
+def test_whatever_a_users_monitor_finds_can_be_told(findings, start, is_dropped):
+    result = result_with(*(alarm(name, start, None) | one for name, one in zip("abc", findings, strict=False)))
+    if is_dropped:
+        result.scores, result.measurements = result.scores[-5:], result.measurements[-5:]
+    texts = sentences(result)
+    assert texts and not any(word in text for text in texts for word in ("None", " nan", " ."))
