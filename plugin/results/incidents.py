@@ -65,7 +65,7 @@ class Alarm:
 
     @property
     def diagnosis(self) -> str | None:
-        return None if self.found["diagnosis"] == "unknown" else self.found["diagnosis"]
+        return None if self.found["diagnosis"] in ("", "unknown") else self.found["diagnosis"]
 
     @property
     def probability(self) -> float:

@@ -119,7 +119,7 @@ class Narrative:
     def _cause(self, alarm: Alarm) -> str:
         found, diagnosis = alarm.found, str(alarm.diagnosis)
         cause, size = _CAUSES.get(diagnosis, diagnosis.replace("_", " ")), found["size"]
-        if size is not None:
+        if size:
             amount = _amount(abs(size), found["unit"])
             if diagnosis == "load_change" and found["unit"] in ("MW", "Mvar"):
                 more, less = ("more", "less") if size > 0 else ("less", "more")
