@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint requirements.lock \
 	--reinstall-package gridsentry --config-settings-package gridsentry:editable_mode=strict --editable
 
-.PHONY: demo test dev benchmark lock
+.PHONY: demo test mypy pytest dev benchmark lock
 
 demo: $(BIN)/uv
 	$(INSTALL) .
@@ -17,7 +17,12 @@ dev: $(BIN)/uv
 test: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(MAKE) --no-print-directory --jobs 2 mypy pytest
+
+mypy:
 	$(BIN)/mypy
+
+pytest:
 	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
 
 benchmark: dev
