@@ -55,7 +55,9 @@ def _loaded(name):
 
 
 def grid(name):
-    return deepcopy(_loaded(name))
+    """pandapower only ever copies a net's blank result tables, so those are shared."""
+    net = _loaded(name)
+    return deepcopy(net, {id(table): table for key, table in net.items() if key.startswith("_empty_")})
 
 
 def watch(monitors, rows, channels=None, **settings):
