@@ -51,6 +51,8 @@ class Change:
         self.moves = self.rested = 0
         # Whether the readings have left their cycle, and not yet come back to it.
         self.off_course = False
+        # If its jumps have come to recur, their directions. It is then normal once it rests.
+        self.habit: list[Floats] = []
         # The latest amount, and the running mean and variance of the amounts.
         self.amount, self.mean, self._variance = 1.0, 1.0, 0.0
         # The first of the steps in which the readings seem to be back, and their number.
@@ -97,6 +99,9 @@ class Change:
         grows = move.size[main] * self.offset[main] > UNDONE_SHARE * self.offset[main] ** 2
         if grows and self.moves == self.episode.age and self.jumped > 1 / 2:
             own = SWELLING ** min(self.moves, 3) * np.abs(self.offset / noise).max() * noise
+        elif self.moves > FEW_MOVES and not outward:
+            # Each of its jumps took in the other channels' wander too, so it may come back in its own channel alone.
+            own[main] = REACH * self.offset[main]
         # Its direction was measured through the noise too.
         errors = min(amount**2, 1) / 2 * move.covariance.variances
         directions = [reach * size * self.direction, reach / 2 * self.offset, fading * self._last_move]
@@ -181,6 +186,8 @@ class StepChange(Change):
             return CLEARED
         self.confirmed |= self.rested >= RESTING_STEPS and self.mean**2 > CONFIRMING**2 * usual_mean
         stands_out = self.mean**2 > STANDING_OUT**2 * usual_mean or self._variance > STANDING_OUT * usual
+        # Nor is it lost in the usual wander while the readings are further out than that ever takes them.
+        stands_out = stands_out or (self.mean > 1 / 2 and self.gauge.off_course(level) > STANDING_OUT)
         if stands_out or self.rested < (FADING_STEPS if restless else RESTING_STEPS):
             return None
         return CLEARED if abs(self.mean) < 1 / 2 else NEW_NORMAL

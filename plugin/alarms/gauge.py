@@ -48,6 +48,10 @@ class Gauge:
         later = then * max(1 - _at(age, self._wander) / self._wander[-1], 0)
         return now - min(max(now, min(then, later)), max(then, later))
 
+    def off_course(self, level: Floats) -> float:
+        """How far a level lies from the usual course, in deviations of the levels about that course."""
+        return float(ddot(self.weights, level) / (self._wander[-1] / 2 + self._floor) ** 0.5)
+
     def variances(self, age: int) -> tuple[float, float]:
         """Of one reading's amount, and of a running mean's, so many steps after the level was known."""
         return _at(age, self._single) + self._floor, _at(max(age, MEAN_STEPS), self._mean) + self._floor

@@ -13,6 +13,7 @@ from gridsentry.alarms.calibration import Calibration, FixedLevel, is_near
 from gridsentry.alarms.change import END_STEPS, RESTING_STEPS, UNDONE_SHARE, Change, StepChange
 from gridsentry.alarms.direction import off_course, place_of, slow_place
 from gridsentry.alarms.gauge import Gauge
+from gridsentry.alarms.habits import Habits
 from gridsentry.alarms.phase import PhaseNamer
 from gridsentry.base.arrays import Floats
 from gridsentry.channels import unit_of
@@ -58,6 +59,7 @@ class Tracker(Alarm):
         self._sized: set[Episode] = set()
         self._steps: deque[int] = deque(maxlen=AGES)
         self._echo_steps = 0
+        self._habits = Habits()
         self._phases = PhaseNamer(context.meters)
 
     def judge(self, step: int, score: float, threshold: float) -> Sequence[Episode]:
@@ -152,13 +154,19 @@ class Tracker(Alarm):
             return None
         owner = self._begin(move, age, found) if found.left > explained else owners[int(np.argmax(found.deviations))]
         forecaster.restart(age, owner)
+        jumped = [owner] if found.left > explained else []
         for change, share, deviations in zip(owners, found.shares, found.deviations, strict=True):
             if change is owner or deviations > level:
+                jumped += [change] if change and change.rested >= RESTING_STEPS and deviations > WILD * level else []
                 self._move(change, owner, share, move, age, deviations > WILD * level)
         if owner is None:
             forecaster.history.mark_jump(age)
         elif owner.strong:
             forecaster.history.leave_out(age + 1)
+        if not self.cleans and forecaster.familiar_for(move).directions:
+            for change in self._step_changes():
+                if change in jumped and change.strong and abs(change.jumped) > UNDONE_SHARE:
+                    change.habit = self._habits.add(change, forecaster)
         return owner
 
     def _begin(self, move: Move, age: int, found: Attribution) -> Change:
@@ -196,6 +204,7 @@ class Tracker(Alarm):
             undone = abs(change.jumped + change.amount_in(move.size)) < abs(change.jumped) / 2
             if undone and move.left_by_return(change.jumped * change.direction) < level:
                 forecaster.restart(age, None)
+                self._habits.came_back(change)
                 if self._dormant.pop(change) == math.inf:
                     forecaster.make_normal(-change.offset)
                 else:
@@ -249,7 +258,10 @@ class Tracker(Alarm):
             outcome = CLEARED if self.calm and change.rested >= AGES * self._forecaster.is_scored else None
         self._describe(change, moved)
         crowded = len(self._changes) > MAX_CHANGES and change is self._changes[0]
-        if episode.age >= self._hold_steps or crowded:
+        if change.habit and change.rested >= RESTING_STEPS:
+            self._forecaster.add_familiar(change.habit)
+            self._accept(change, crowded)
+        elif episode.age >= self._hold_steps or crowded:
             self._accept(change, crowded)
         elif outcome and episode.age:
             self._end(change, outcome)
@@ -342,6 +354,8 @@ class Tracker(Alarm):
         step, episode = self._verdict[0], change.episode
         stop = change.back_since if outcome == CLEARED and change.back_since is not None else step
         self._close(episode, step, stop, outcome)
+        if outcome == CLEARED:
+            self._habits.came_back(change)
         if not change.strong and (isinstance(change, StepChange) or not self._forecaster.is_scored):
             self.rule.add_from_episode(episode.peak_score, change.confirmed)
         self._forecaster.disown(change)

@@ -22,12 +22,13 @@ from gridsentry.normal.forecast import MEMORY_STEPS, exponential_means
 from gridsentry.normal.history import MAX_STEPS, SHORT_GAP_STEPS, History, joined
 from gridsentry.normal.missing import FIRST_READINGS, LEAST_READINGS, Missing
 from gridsentry.normal.model import Model, fit_model
-from gridsentry.normal.moves import Allowance, Move, familiar_jumps
+from gridsentry.normal.moves import MAX_FAMILIAR, Allowance, Move, familiar_jumps
 from gridsentry.normal.operations import Expected, Operations
 from gridsentry.normal.steps import StepEvidence
 
-# The model is refitted when the history has grown by a share, which rises from the first to the second as it fills.
-REFIT_GROWTHS, MIN_REFIT_STEPS = (0.35, 0.8), 8
+# The model is refitted when the history has grown by a share. A fit costs as much as it has readings, so the share
+# rises from the first to the second between these numbers of them.
+REFIT_GROWTHS, REFIT_READINGS, MIN_REFIT_STEPS = (0.35, 0.8), (100_000, 400_000), 8
 # One that gives no monitor its score waits this many times as long, and one that is in doubt this many times less.
 IDLE_PACE, HASTE = 3, 4
 # Noise passes `level` in any series about once in this many steps. Evidence of `CLEAR` times that is no noise,
@@ -92,7 +93,7 @@ class Forecaster:
         self.accepted = -1
         self._cause: Cause | None = None
         self._operated: Floats | None = None
-        self._blind_steps, self._patience, self._refit_time = 0, 0, math.inf
+        self._blind_steps, self._patience, self._fitted_at, self._refit_time = 0, 0, 0, math.inf
 
     @property
     def model(self) -> Model:
@@ -109,8 +110,12 @@ class Forecaster:
 
     @cached_property
     def cycle(self) -> Cycle:
+        """It is often first asked for at an alarm, whose slow onset must not be part of it."""
         rows, times, _ = self.history.normal_rows()
-        return Cycle(rows, times) if len(rows) else Cycle(self.model.centre[None].copy(), np.zeros(1, int))
+        count = max(np.searchsorted(times, self._fitted_at, side="right"), 3 * len(times) // 4, 1)
+        return (
+            Cycle(rows[:count], times[:count]) if len(rows) else Cycle(self.model.centre[None].copy(), np.zeros(1, int))
+        )
 
     def walk_forward(self) -> Iterator[int]:
         """Take each row of the baseline that is not yet known as if it were live, and yield its number."""
@@ -168,6 +173,9 @@ class Forecaster:
         """A change has become normal, with this jump in it. What the readings showed until now is explained."""
         self.make_normal(jump)
         self.accepted = self.restarted = self.history.now
+        # The jump is not known so exactly that it puts the readings back in their old range.
+        self.trusted_until = self.history.now + AGES
+        self._refit_time = min(self._refit_time, self.trusted_until)
 
     def forget(self, direction: Floats, weights: Floats, steps: int, kept: int) -> None:
         """Forecast as if the readings had kept to their cycle in the last `steps`, but for the last `kept` of those.
@@ -191,6 +199,10 @@ class Forecaster:
         noise, directions = self.model.noise, self.familiar.directions
         too_large = directions and norm(move.size / noise) > self.level * norm(directions[0] / noise)
         return Allowance() if too_large else self.familiar
+
+    def add_familiar(self, jumps: Sequence[Floats]) -> None:
+        self.familiar = Allowance([*self.familiar.directions, *jumps][:MAX_FAMILIAR])
+        self._refit_time = self.history.now
 
     def start_again(self, steps: int) -> None:
         """Only the last steps show what is normal now."""
@@ -333,7 +345,7 @@ class Forecaster:
                 Filter(model, exponential_means(rows) + self.offset) if welcome else self.filter.with_model(model)
             )
         known = history.normal.sum()
-        steps = max(int(known * np.interp(known, (MAX_STEPS // 5, MAX_STEPS), REFIT_GROWTHS)), MIN_REFIT_STEPS)
+        steps = max(int(known * np.interp(known * len(self._names), REFIT_READINGS, REFIT_GROWTHS)), MIN_REFIT_STEPS)
         self._refit_steps = steps if self.is_scored else min(IDLE_PACE * steps, MAX_STEPS)
         self._fitted_at, self._refit_time = history.now, history.now + self._refit_steps
 

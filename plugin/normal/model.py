@@ -101,20 +101,18 @@ class Model:
 
     @cached_property
     def _tail_shape(self) -> tuple[Floats, Floats, Floats]:
-        """The share of a tail that is taken off, its start, and its end: further out among more channels."""
+        """A tail's slope and intercept, and all that is taken off by its end: further out among more channels."""
         reach = max(ALARM_DEVIATIONS - TAIL_START, len(self.centre) ** 0.25)
-        return 1 - 1 / self.tails, np.full(len(self.tails), TAIL_START), TAIL_START + reach * self.tails
+        return 1 / self.tails, TAIL_START * (1 - 1 / self.tails), reach * (self.tails - 1)
 
     def as_gaussian(self, deviations: Floats) -> Floats:
         """Standardised innovations, with heavy tails drawn in until they are as rare as Gaussian ones.
 
         What lies beyond the tail is no noise, and counts in full.
         """
-        share, start, end = self._tail_shape
-        tail = np.maximum(np.minimum(np.abs(deviations), end), start)
-        tail -= start
-        tail *= share
-        return deviations - np.copysign(tail, deviations, out=tail)
+        slope, intercept, taken_off = self._tail_shape
+        sizes = np.abs(deviations)
+        return np.copysign(np.maximum(np.minimum(sizes, slope * sizes + intercept), sizes - taken_off), deviations)
 
 
 def split(scaled: Floats, loadings: Floats) -> Floats:

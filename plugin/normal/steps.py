@@ -16,6 +16,8 @@ FACTOR_DISCOUNT = 1.5
 # chances to be high by accident.
 YOUNG_DISCOUNT = 0.3
 _AGE_DISCOUNTS = 1 + YOUNG_DISCOUNT / (1 + np.arange(AGES)[:, None] / 2)
+# A series stands out from the noise at five deviations.
+_CLEAR_SQUARE = 25
 _SLIDE_STEPS = 44
 # Evidence is summed in single precision, which is twice as fast. An innovation counts as no more than this there.
 _HUGE = 1e15
@@ -32,7 +34,7 @@ class StepEvidence:
         # Factors by columns: how far the change that a column looks for moves each factor.
         self._patterns = np.column_stack([(model.loadings * emphasis).T, np.eye(len(emphasis)), shift])
         gains = follower.response[:AGES] * model.freedom / model.deviation
-        own = np.cumsum(gains**2, axis=0)
+        self._own = own = np.cumsum(gains**2, axis=0)
         information = own[:, self._factors] @ self._patterns**2
         information[:, : self._channels] += own[:, : self._channels]
         information[:, self._factors.start : -1] *= FACTOR_DISCOUNT**2
@@ -83,7 +85,12 @@ class StepEvidence:
         return block if self._heavy is None else self._filter.model.as_gaussian(block)
 
     def likeliest_age(self) -> int:
-        return min(self.strongest()[1], max(self._filter.ages - 1, 0))
+        """By the likelihood of the strongest column, and of whatever else stands out from the noise beside it."""
+        column = self.strongest()[2]
+        main = self.evidence[:, column] * np.broadcast_to(self.spread, self.evidence.shape)[:, column]
+        squares = self._buffer[self._top : self._top + AGES, :-1] ** 2 / self._own
+        likelihood = main**2 + np.maximum(squares - _CLEAR_SQUARE, 0).sum(axis=1)
+        return min(int(likelihood.argmax()), max(self._filter.ages - 1, 0))
 
     def pattern(self, column: int) -> Floats:
         """The move of the series that a column looks for."""

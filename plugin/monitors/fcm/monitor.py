@@ -12,7 +12,8 @@ from gridsentry.base.arguments import whole_number
 from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError, unknown
 from gridsentry.base.seeds import random_stream
-from gridsentry.conditioning.gaps import moves_of
+from gridsentry.conditioning.gaps import fill_gaps, moves_of
+from gridsentry.conditioning.outages import jump_sizes
 from gridsentry.conditioning.profile import profile_of
 from gridsentry.monitors.fcm.blame import Blame
 from gridsentry.monitors.fcm.history import LEAST_ROWS, History
@@ -93,8 +94,9 @@ class FcmMonitor:
         head = max(len(readings) - VALIDATED_STEPS, (len(readings) + 1) // 2)
         history = History(readings[:head], skipped)
         trial = Pipeline(history, *shared, random_stream(self._seed), self.pipeline.model.tuning)
-        moves = np.nan_to_num(moves_of(readings))
-        jumped = skipped[1:] | profile_of(readings, self._channels, context.noise).jumps(moves).any(axis=1)
+        moves, profile = np.nan_to_num(moves_of(readings)), profile_of(readings, self._channels, context.noise)
+        # A spike is no jump: the limits must learn how often those come.
+        jumped = (skipped | (jump_sizes(fill_gaps(readings), profile, skipped)[1] > 0))[1:]
         held_out = self._walk_forward(trial, readings[head:], (moves * jumped[:, None])[head - 1 :])
         if self.rule == "calibrated":
             self._calibration = Calibration(held_out, self._budget)

@@ -63,9 +63,9 @@ class QuietRing:
 class UsualFalls:
     """The centre and the spread of quiet falls. Those have a row per area, and a column per horizon from 1 up."""
 
-    def __init__(self, baseline: Floats, window_steps: int) -> None:
-        """`baseline` has its steps along the first axis."""
-        self._least = LEAST_DEVIATION**2 / window_steps**3
+    def __init__(self, baseline: Floats, window_steps: int, scatter: Floats) -> None:
+        """`baseline` has its steps along the first axis. `scatter` is each variance by theory, over a single step's."""
+        self._least, self._scatter = LEAST_DEVIATION**2 / window_steps**3, scatter
         self._centre = np.median(baseline, axis=0)
         self._variance = (MAD_TO_DEVIATION * np.median(np.abs(baseline - self._centre), axis=0)) ** 2
         self._count = min(len(baseline), MEMORY_STEPS)
@@ -85,5 +85,7 @@ class UsualFalls:
         self._bound()
 
     def _bound(self) -> None:
-        """Long horizons have few independent samples. By the ring law they scatter as a single step does."""
-        self._deviation = np.sqrt(np.maximum(np.maximum(self._variance, self._variance[:, :1]), self._least))
+        """Long horizons have few independent samples. They scatter at least as theory says."""
+        self._deviation = np.sqrt(
+            np.maximum(self._variance, self._scatter * np.maximum(self._variance[:, :1], self._least))
+        )

@@ -56,7 +56,8 @@ class InnovationRings:
             for row, sums in enumerate(own):
                 falls[row, number] = ring.falls(sums)
                 ring.keep(sums[0])
-        self._usual = UsualFalls(falls, self._window_steps)
+        scatter = np.array([_scatter(area.copies) for area in self._areas])
+        self._usual = UsualFalls(falls, self._window_steps, scatter)
         self.held_out_scores = np.array([self._usual.score(step) for step in falls[: len(steps)]])
         return meters - offsets
 
@@ -96,6 +97,13 @@ class InnovationRings:
         channels = model.join(series * np.sqrt(model.freedom)) / model.noise
         self._latest.push(channels if missing is None else np.where(missing, 0, channels))
         return [self._sums @ area.matrix(self._latest.matrix)[:, -HORIZONS.max() :].T for area in self._areas]
+
+
+def _scatter(copies: int) -> Floats:
+    """The variance of a column's energy at each horizon, over that of a single step. Sums of delayed copies overlap."""
+    delays = np.arange(copies)
+    correlations = np.maximum(1 - np.abs(delays - delays[:, None]) / HORIZONS[:, None, None], 0)
+    return (correlations**2).sum(axis=(1, 2)) / copies
 
 
 def _borrowed_past(steps: Floats, window_steps: int, random: np.random.Generator) -> Floats:

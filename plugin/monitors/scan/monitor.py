@@ -100,6 +100,8 @@ class ScanMonitor:
         ):
             self._unrest = self._level = 0.0
             self._variance.start_again()
+            if forecaster.accepted == forecaster.restarted:
+                self._range = None
         if not quiet:
             return
         level = self._bursts.level

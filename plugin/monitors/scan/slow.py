@@ -14,6 +14,9 @@ LATEST_STEPS = 400
 # A level scores `AT_MARGIN` when it lies this share of the range beyond it, and more for a level that has had
 # time for only a few independent values.
 MARGIN, FEW_VALUES, AT_MARGIN = 0.4, 3.0, 5.0
+# A holiday in the history must not excuse the next one. The range ends this many times as far from the median as
+# all but this share of the levels lie, which is where a normal law's would. It always holds its newest level.
+RARE_REACH, RARE_SHARE = 2.0, 0.05
 # The variance is a running mean over each of these numbers of blocks.
 VARIANCE_BLOCKS = np.array([[1.5], [6.0]])
 # A step counts as at most this many deviations there: a larger one is a step.
@@ -43,7 +46,10 @@ class LevelRange:
         steps = min(BLOCK_STEPS // 2, len(rows))
         halves = rows[len(rows) % steps :].reshape(-1, steps, rows.shape[1]).mean(axis=1)
         levels = self._columns((halves[1:] + halves[:-1]) / 2 if len(halves) > 1 else halves)
-        low, high = levels.min(axis=0), levels.max(axis=0)
+        ranks = np.round(np.array([0, RARE_SHARE, 0.5, 1 - RARE_SHARE, 1]) * (len(levels) - 1)).astype(int)
+        least, lower, middle, upper, most = np.sort(levels.T)[:, ranks].T
+        low = np.clip(middle - RARE_REACH * (middle - lower), least, levels[-1])
+        high = np.clip(middle + RARE_REACH * (upper - middle), levels[-1], most)
         # A level that wanders moves little from one block to the next, for its variance.
         moves = np.mean((levels[2:] - levels[:-2]) ** 2, axis=0) if len(levels) > 2 else 0
         values = 1 + len(levels) / 2 * np.minimum(moves / (4 * levels.var(axis=0) + 1e-300), 1)

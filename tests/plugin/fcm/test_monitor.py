@@ -276,3 +276,10 @@ def test_a_huge_change_among_few_channels_hides_no_other(seed):
     rows[220:, 3] += 3000
     rows[221:, 2] += 100
     assert {220, 221} <= set(watch([FcmMonitor()], rows, baseline_steps=200).result().detections["start"])
+
+
+def test_the_limits_learn_the_spikes_of_the_baseline():
+    rows = np.random.default_rng(0).normal(size=(400, 10))
+    rows[20::25, 3] += 30
+    scores = watch([FcmMonitor()], rows, baseline_steps=300).result().scores
+    assert not scores["fcm.alarm"].any()

@@ -259,3 +259,33 @@ def test_a_move_that_began_in_the_baseline_can_end_a_change():
     counts = np.random.default_rng(5).poisson(30 + 15 * np.sin(2 * np.pi * steps / 48) * np.ones(3))
     result = watch([ScanMonitor()], counts[:450].astype(float), baseline_steps=400).result()
     assert result.summary["monitors"]["scan"]["error"] is None
+
+
+def under_redispatch(levels):
+    """Two directions jump from the start. In the end, `levels` gives the course of a third."""
+    random = np.random.default_rng(3)
+    known = np.repeat(random.choice([-1, 0, 1], (STEPS // 25, 2)), 25, axis=0) @ random.normal(0, 100, (2, CHANNELS))
+    third = np.append(np.zeros(STEPS - 69 * len(levels)), np.repeat(levels, 69))
+    return [start for start, _ in detections(with_event(third, rows=background() + known))]
+
+
+def test_jumps_that_recur_only_after_the_baseline_become_normal():
+    assert max(under_redispatch([60, 110, 70, 0, -80, 0, 90])) < 800
+
+
+def test_a_fault_that_recurs_among_normal_jumps_never_does():
+    assert under_redispatch([60, 0, 60, 0, 60, 0, 60]) == [617, 755, 893, 1031]
+
+
+def test_a_holiday_in_the_history_does_not_excuse_the_next():
+    steps = np.arange(2400)
+    dips = sum(np.exp(-(((steps - middle) / 25) ** 4)) for middle in (300, 2300))
+    rows = lfilter([1], [1, -0.8], np.random.default_rng(0).normal(size=2400)) - 9 * dips
+    assert any(2270 < start < 2330 for start, _ in detections(rows[:, None], baseline_steps=2200))
+
+
+def test_the_onset_of_a_step_in_many_channels_is_its_own_step():
+    follower = watch([ScanMonitor()], background()[:600], **STRICT).monitors["scan"].forecaster
+    for values in background()[600:603] + np.outer([0, 0, 1], np.linspace(-40, 40, CHANNELS)):
+        follower.advance(values, values)
+    assert follower.steps.likeliest_age() == 0
