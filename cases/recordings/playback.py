@@ -167,7 +167,7 @@ def sentry_of(
 
 
 def step_seconds_of(time: pd.Series | None) -> float | None:
-    if time is None or time.dtype.kind != "M":
+    if time is None or time.dtype.kind != "M" or len(time) < 2:
         return None
     seconds = time.diff().dt.total_seconds()
     # Rows that share a rounded time each take their part of it.

@@ -22,6 +22,8 @@ _LEAST_VALUES = 3
 _WRAP_DEVIATIONS = 8
 # The speed of turning is an average over about ten steps.
 _SPEED_GAIN = 0.1
+# That speed tells where an angle is for up to this many steps unseen.
+_COURSE_STEPS = 64
 # Devices overshoot the range by up to this share of a turn, and round to about a tenth of that.
 _SLACK = 0.01
 # With more of its baseline beyond a turn, a column such as `solar_rad` is no wrapped angle, whatever its name.
@@ -72,7 +74,7 @@ class AngleUnwrapper:
         # No wrapped angle is this large; a logger's -9999 must not count as turns.
         read = np.abs(angles) <= FULL_TURN * (1 + _SLACK)
         jump = np.where(read, angles - self._last, np.nan)
-        if (np.abs(jump - self._speed * self._steps_since) > np.pi).any():
+        if (np.abs(jump - self._speed * np.minimum(self._steps_since, _COURSE_STEPS)) > np.pi).any():
             added = self._turns_to_add(angles, jump)
             self._added += added
             jump += added
@@ -86,7 +88,7 @@ class AngleUnwrapper:
 
     def _turns_to_add(self, angles: Floats, jump: Floats) -> Floats:
         # An angle is taken to keep turning as it was, also across a gap.
-        course = self._speed * self._steps_since
+        course = self._speed * np.minimum(self._steps_since, _COURSE_STEPS)
         turns = np.rint((course - jump) / _TURNS)
         on_course = np.abs(jump + turns * _TURNS - course) <= np.minimum(self._allowed * self._steps_since, _TURNS / 4)
         wraps = (turns != 0) & on_course & (self._allowed > 0) & _in_range(np.array([angles, self._last]), _TURNS)
@@ -120,6 +122,7 @@ class Rotation:
             self._columns = self._columns[:0]
             return baseline
         self._relative, self._mean, self._idle = np.full(len(self._columns), np.nan), np.nan, 0
+        self._speed = 0.0
         return np.array(list(map(self.next, baseline, skipped)))
 
     def next(self, values: Floats, skipped: int) -> Floats:
@@ -129,9 +132,17 @@ class Rotation:
         read = ~np.isnan(angles)
         if not read.any():
             return values
-        shifts = (angles - self._relative)[read & ~np.isnan(self._relative)]
+        known = read & ~np.isnan(self._relative)
+        shifts = (angles - self._relative)[known]
+        if len(shifts):
+            # Nobody has counted the turns of an angle that was away, but it keeps its place among the others.
+            lost = np.rint(shifts - shifts[0]) + np.rint(shifts[0] - self._mean - self._speed * self._idle)
+            angles[known] -= lost
+            shifts -= lost
         mean = shifts.mean() if len(shifts) else np.nan_to_num(self._mean)
-        speed, self._mean, self._idle = (mean - self._mean) / self._idle, mean, 0
+        # The mean speed through a long gap is unknown, and is not the present one.
+        speed = (mean - self._mean) / self._idle if self._idle <= _COURSE_STEPS else np.nan
+        self._speed, self._mean, self._idle = speed if speed == speed else self._speed, mean, 0
         np.copyto(self._relative, angles - mean, where=read)
         values = values.copy()
         values[self._columns] = (angles - mean + speed) * self._turns

@@ -87,6 +87,7 @@ class Conditioner:
         complete &= meters is raw
         if len(self._angles.columns):
             meters = self._rotation.next(self._angles.next(meters, skipped), skipped)
+            complete &= not math.isnan(ddot(meters, meters))
         if len(self._counters.columns):
             meters = self._counters.next(meters, skipped)
             complete &= not math.isnan(ddot(meters, meters))

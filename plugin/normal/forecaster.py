@@ -94,6 +94,7 @@ class Forecaster:
         self._cause: Cause | None = None
         self._operated: Floats | None = None
         self._blind_steps, self._patience, self._fitted_at, self._refit_time = 0, 0, 0, math.inf
+        self._unknown_steps = 0
 
     @property
     def model(self) -> Model:
@@ -228,6 +229,9 @@ class Forecaster:
             if self._blind_steps > LONG_GAP_STEPS:
                 self._bridge_gap()
             values, self.missing, inflation = self._missing.fill(values, self.filter, self._blind_steps)
+            if self._unknown_steps:
+                inflation = FRESH_START._replace(blind_steps=inflation.blind_steps if inflation else 1)
+                self._unknown_steps = (self._unknown_steps - 1) * bool(absent.any())
             # A guess has no noise, and would make its channel look more exact than it is.
             stored = values + self.missing * self.model.noise * self._random.standard_normal(len(values))
             self._blind_steps = 0
@@ -259,6 +263,8 @@ class Forecaster:
         if cycle and period > 1:
             past = history.now - LONG_GAP_STEPS - np.arange(4 * int(MEMORY_STEPS[-1]))[::-1]
             self.filter.shift(exponential_means(cycle.at(past + steps) - cycle.at(past)))
+        # Nothing says how far readings wander in longer than they were seen. Angles come back a step after the rest.
+        self._unknown_steps = 2 * int(steps > history.normal.sum())
         rest = steps - LONG_GAP_STEPS
         history.skip(rest % period if steps > history.capacity // 4 else rest)
 

@@ -216,3 +216,15 @@ def test_a_state_of_format_1_with_a_grid_goes_on():
     assert not sentry.update(44, before.measurements.iloc[-3], before.time.iloc[-1] + pd.Timedelta("15min"))
     found = [(one.monitor, one.start, one.element.split("|")[0], one.outcome) for one in sentry.episodes]
     assert found == [("wls", 40, "bus.4", "open"), ("scan", 40, "bus.4", "open")] and not sentry.errors
+
+
+@pytest.mark.parametrize("turning", [False, True])
+@pytest.mark.parametrize("gap", [300, 50_000, 3_000_000])
+def test_a_gap_in_phase_angles_raises_nothing_however_often_they_have_turned(gap, turning):
+    random, steps = np.random.default_rng(1), np.append(np.arange(700), 700 + gap + np.arange(40))
+    common = turning * (0.1 * steps + 300 * np.sin(steps / 3000))
+    rows = common[:, None] + [0, -10, 170, -120] + random.normal(0, 0.02, (len(steps), 4))
+    rows[720:, 2] += 2
+    sentry = Sentry(None, [f"{name}.angle_deg" for name in NAMES], alarm_budget_per_1000=0.01)
+    found = [row for row, step in enumerate(steps) for _ in sentry.update(int(step), (rows[row] + 180) % 360 - 180)]
+    assert found[0] == 720
