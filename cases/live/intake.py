@@ -7,6 +7,8 @@ from typing import Any, Protocol
 from gridsentry.cases.live.plan import Head, Plan
 from gridsentry.cases.live.source import Arrival
 
+MAX_GATHERED_READINGS = 100_000_000
+
 
 class Intake(Protocol):
     """It gathers all that comes until it is given a plan. From then on it hands that out, and what follows."""

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from gridsentry.base.errors import InputError
+from gridsentry.base.limits import check_limit
 from gridsentry.base.notes import Notes, note
-from gridsentry.cases.live.intake import Intake
+from gridsentry.cases.live.intake import MAX_GATHERED_READINGS, Intake
 from gridsentry.cases.live.plan import Plan, plan_of, steps_of
 from gridsentry.cases.live.settings import WatchSettings
 from gridsentry.cases.recordings.playback import sentry_of, step_seconds_of
@@ -79,6 +80,8 @@ class Learning:
                 self._problem = str(error)
                 logger.warning("Unless further readings mend it, the watch will stop at the baseline's end: %s", error)
             return None
+        readings = self.baseline_steps * len(plan.tags)
+        check_limit("readings in the baseline", readings, MAX_GATHERED_READINGS, "Give a shorter --baseline.")
         if draft.is_ready:
             with self.notes.collecting():
                 note(logger, "\n".join([f"Watching {intake.name}.", *watched.describe()]))

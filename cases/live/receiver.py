@@ -16,6 +16,7 @@ from gridsentry.base.arrays import Integers
 from gridsentry.base.errors import InputError
 from gridsentry.base.limits import MAX_CHANNELS, check_limit
 from gridsentry.cases.live.backlog import Backlog
+from gridsentry.cases.live.intake import MAX_GATHERED_READINGS
 from gridsentry.cases.live.plan import Head, Plan
 from gridsentry.cases.live.readings import Reading, packed, unpacked
 from gridsentry.cases.live.settings import WatchSettings
@@ -34,7 +35,6 @@ FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 0.25, 30.0
 LOST_CONNECTIONS, IMPOSSIBLE_TIMES = "lost connections", "readings with an impossible time"
 # What an arrival takes in memory besides its values, and how much is taken at once.
 ARRIVAL_BYTES, PORTION_BYTES = 400, 2**20
-MAX_GATHERED_READINGS = 100_000_000
 # A feed whose first arrivals, so many of them, have no tag of the state's is another feed.
 TELLING_ARRIVALS = 20
 # Until the year 2200, with room for the shifts of a clock.

@@ -300,6 +300,11 @@ def test_a_mistake_is_refused_at_once_and_leaves_no_folder(arguments, message, c
     assert not Path("state").exists()
 
 
+def test_a_baseline_that_is_too_large_is_refused_at_the_first_readings(tmp_path):
+    with pytest.raises(InputError, match="Too many readings in the baseline: 120,000,000"):
+        watch(Scripted(frames()[:3]), tmp_path, baseline_steps=30_000_000)
+
+
 def test_a_state_of_format_1_goes_on(tmp_path):
     """It was saved at step 190 of `recording()`, within an episode. Never write it again."""
     shutil.copytree(STATE_1, tmp_path / "state")
