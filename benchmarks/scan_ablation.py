@@ -6,29 +6,44 @@ from math import inf
 from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 
-from benchmarks.field import families, simulated
-from benchmarks.field.stream import Stream, figures_of
+from benchmarks.field import families, recordings, simulated
+from benchmarks.field.stream import Stream, events, figures_of
 from benchmarks.harness import Row
 from gridsentry import ScanMonitor
 from gridsentry.cases.validation.small_steps import small_step_scenario
 from gridsentry.normal.filter import AGES
 
-SEED, DRAWS, EVENTS = 4242, 10, 20
+SEED, DRAWS, RUNS, EVENTS = 4242, 20, 5, 20
 
 
 def rows() -> Iterator[Row]:
-    steps = [simulated.simulated(small_step_scenario("daily", 1e-3, 10, EVENTS, SEED))]
+    steps = [simulated.simulated(small_step_scenario("daily", 1e-3, 10, EVENTS, SEED + run)) for run in range(RUNS)]
+    redispatch = partial(_calm, simulated.redispatched(simulated.KEPT_BACK._replace(seed=SEED)))
     found, only_age_0 = partial(_found, steps), np.where(np.arange(AGES)[:, None], 1e9, 1)
     slides, jumps = partial(_right, families.slow_slide), partial(_right, families.jumps_recur)
     outages = partial(_right, families.outage_in_baseline)
+    rings, calm = partial(_right, families.fault_with_ring_down), partial(_calm, _wandering())
     parts = (
         ("common factors: small steps found", found, "normal.factors.MAX_FACTORS", 0),
         ("evidence summed over steps: small steps found", found, "normal.steps._AGE_DISCOUNTS", only_age_0),
         ("range of the level: slow slides right", slides, "monitors.scan.slow.MARGIN", inf),
         ("recurring jumps: draws right", jumps, "normal.baseline.HABIT", inf),
         ("outages left out: draws right", outages, "conditioning.conditioner.find_outages", _no_outages),
+        ("the highest peaks' height not learnt: small steps found", found, "alarms.levels.SUSPECT_RATE", 0),
+        ("a resting change may vary: ring-downs right", rings, "alarms.change.BREATHING", 0),
+        ("a wider edge among wandering channels: quiet time without alarm", calm, "normal.factors.WANDERING", inf),
+        ("jumps learnt after the baseline: quiet time without alarm", redispatch, "alarms.habits.HABIT", inf),
     )
+    if recordings.DATA.is_dir():
+        sags = partial(_reported_once, recordings.sags())
+        frozen, windows = partial(_found, recordings.inverter()), partial(_found, recordings.windows())
+        parts += (
+            ("a growing change may swell: LBNL sags reported once", sags, "alarms.change.SWELLING", 0),
+            ("the first long run is a loss: frozen PV readings found", frozen, "conditioning.losses.FEW_RUNS", 0),
+            ("rare levels do not widen the range: NAB windows found", windows, "monitors.scan.slow.RARE_REACH", 1e9),
+        )
     for name, measure, target, value in parts:
         with patch(f"gridsentry.{target}", value):
             without = measure()
@@ -42,6 +57,19 @@ def _no_outages(rows: np.ndarray, *_: object) -> np.ndarray:
 def _found(streams: list[Stream]) -> float:
     figures = [figures_of(stream.watch(ScanMonitor())) for stream in streams]
     return 100 * sum(one["detected"] for one in figures) / sum(one["events"] for one in figures)
+
+
+def _calm(streams: list[Stream]) -> float:
+    return 100 - 100 * np.mean([figures_of(stream.watch(ScanMonitor()))["quiet_time_in_alarm"] for stream in streams])
+
+
+def _reported_once(streams: list[Stream]) -> float:
+    return 100 * np.mean([figures_of(stream.watch(ScanMonitor()))["detections_per_event"] == 1 for stream in streams])
+
+
+def _wandering() -> list[Stream]:
+    rows = families.wander(np.random.default_rng(SEED), 3000, 100, 0.99)
+    return [Stream(pd.DataFrame(rows).add_prefix("m"), events(), 300)]
 
 
 def _right(family: Callable[[np.random.Generator], Stream]) -> float:

@@ -196,7 +196,7 @@ class Watch:
                 self._latest.append((step, values))
                 if alarm.stale:
                     self._refit(alarm.stale)
-        if sample.losses or bad_data.open:
+        if sample.losses or bad_data.open or bad_data.excused:
             opened = [*opened, *bad_data.follow(row, step, sample.losses)]
         if self._locator:
             self._locator.follow(step, sample, opened, bad_data.open)

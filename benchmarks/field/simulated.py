@@ -55,14 +55,16 @@ def settings(trials: Trials) -> Iterator[Setting]:
             yield Setting(f"{name} campaign, IEEE {size}", partial(_campaign, f"{case}-{size}", trials.seed))
     for name, meters in {"ideal meters": {}, **METER_ERRORS}.items():
         yield Setting(f"alone: {name}", partial(_alone, trials, {f"meters.{key}": one for key, one in meters.items()}))
-    redispatch = {"background": load_scenario("field-14").background.model_dump(exclude_unset=True)}
-    yield Setting("alone: redispatch", partial(_alone, trials, redispatch))
-    yield Setting(
-        "alone: redispatch with statuses", partial(_alone, trials, redispatch | {"meters.statuses": STATUSES})
-    )
+    yield Setting("alone: redispatch", partial(redispatched, trials))
+    yield Setting("alone: redispatch with statuses", partial(redispatched, trials, STATUSES))
     yield Setting("small steps", partial(_small_steps, trials.seed))
     for code, week in trials.simbench.items():
         yield Setting(f"SimBench {code}", partial(_simbench, code, week, trials.seed))
+
+
+def redispatched(trials: Trials, statuses: list[str] | None = None) -> list[Stream]:
+    background = load_scenario("field-14").background.model_dump(exclude_unset=True)
+    return _alone(trials, {"background": background} | ({"meters.statuses": statuses} if statuses else {}))
 
 
 def _campaign(case: str, seed: int) -> list[Stream]:

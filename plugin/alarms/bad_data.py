@@ -13,6 +13,8 @@ class BadData:
     def __init__(self, name: str, meters: Sequence[str], episodes: list[Episode], hold_steps: int) -> None:
         self._name, self._meters, self._episodes, self._hold_steps = name, meters, episodes, hold_steps
         self.open: dict[Episode, Loss] = {}
+        # Losses that an episode accounts for, unless it clears while they last.
+        self.excused: dict[Loss, Episode | None] = {}
         # The monitor's own latest episodes, each after the row at which it opened.
         self.reported: deque[tuple[int, Episode]] = deque(maxlen=16)
 
@@ -23,20 +25,23 @@ class BadData:
             if loss.over or episode.age >= self._hold_steps:
                 episode.close(step, step, CLEARED if loss.over else NEW_NORMAL)
                 del self.open[episode]
-        opened = []
         for loss in losses:
-            if not self._is_explained(loss, row + 1 - loss.steps):
+            self.excused[loss] = self._cause_of(loss, row + 1 - loss.steps)
+        opened = []
+        for loss, cause in list(self.excused.items()):
+            if loss.over or (cause and cause.outcome == NEW_NORMAL):
+                del self.excused[loss]
+            elif not cause or cause.outcome == CLEARED:
                 names = tuple(self._meters[column] for column in loss.columns)
                 element = None if len(names) == len(self._meters) > 1 else TOGETHER_SEPARATOR.join(names)
                 finding = Finding(element, "bad_data", channels=names, size=len(names), unit="channels")
                 opened.append(Episode(self._name, step, math.nan, math.nan, absorbed=True, finding=finding))
                 self.open[opened[-1]] = loss
+                del self.excused[loss]
         self._episodes += opened
         return opened
 
-    def _is_explained(self, loss: Loss, first_row: int) -> bool:
-        """By a fault that came with it and is still on. A whole feed that has stopped can show no later one."""
+    def _cause_of(self, loss: Loss, first_row: int) -> Episode | None:
+        """A fault that came with it. A whole feed that has stopped can show no later one."""
         latest = first_row + SAME_EVENT_STEPS if len(loss.columns) < len(self._meters) else first_row - 1
-        return any(
-            first_row - SAME_EVENT_STEPS <= row <= latest and one.alarm_off is None for row, one in self.reported
-        )
+        return next((one for row, one in self.reported if first_row - SAME_EVENT_STEPS <= row <= latest), None)

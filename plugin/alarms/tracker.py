@@ -65,19 +65,23 @@ class Tracker(Alarm):
     def judge(self, step: int, score: float, threshold: float) -> Sequence[Episode]:
         forecaster, high = self._forecaster, score > threshold
         self._steps.append(step)
+        if high:
+            forecaster.take_waiting()
         if forecaster.history.now >= self._next_expiry:
             self._review_dormant()
         if forecaster.excused:
             self._below = 0
-        # Soon after a high score or a known jump, a high score may be an echo. That of step evidence never is.
+        # Soon after a high score or a known jump, a high score may be an echo.
         fresh = self._below >= CALM_STEPS
         # Once its slow evidence is gone, a slow change is over, however the steps' evidence still echoes it.
         echo = forecaster.is_scored and self._changes and not high and score == forecaster.steps.strongest()[0]
         self._count(-math.inf if echo else score, threshold)
         self._echo_steps, self.quiet = 0 if fresh else self._echo_steps + 1, True
         if not (high or self._changes or (forecaster.sudden and self._dormant)):
+            forecaster.may_wait = not (self._is_told or self._dormant)
             self._calibrate(score)
             return ()
+        forecaster.may_wait = False
         for episode in self.open:
             episode.age += 1
         count, self._verdict = len(self.episodes), (step, score, threshold)
@@ -121,13 +125,18 @@ class Tracker(Alarm):
         """Give the latest move to a known cause or to a new change, and return the change that moved."""
         forecaster, (_, score, threshold) = self._forecaster, self._verdict
         high, level = score > threshold, threshold if forecaster.is_scored else forecaster.level
-        marginal, fresh = fresh and high, fresh or forecaster.is_scored
-        if forecaster.steps.strongest()[0] > (MARGINAL * level if marginal else level):
+        # Step evidence never echoes.
+        may_be_echo = not (fresh or forecaster.is_scored)
+        if forecaster.steps.strongest()[0] > (MARGINAL * level if fresh and high else level):
             # While the alarm is on anyway, only evidence that noise seldom gives is worth a second episode.
-            least = max(level, forecaster.level) if self._changes or not fresh else 0
+            least = max(level, forecaster.level) if self._changes or may_be_echo else 0
             return self._explain_move(level, may_open_above=least if high else math.inf)
         outlasts_echo = self._echo_steps > ECHO_STEPS + ECHO_MEMORIES * self.rule.levels.memory_steps
-        if high and not self._changes and (fresh or (outlasts_echo and not isinstance(self.rule, FixedLevel))):
+        if (
+            high
+            and not self._changes
+            and (not may_be_echo or (outlasts_echo and not isinstance(self.rule, FixedLevel)))
+        ):
             place, unrest = slow_place(forecaster)
             self.rule.withdraw(2 * AGES)
             self._add(change := Change(self._open(*self._verdict), forecaster, place))

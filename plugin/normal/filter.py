@@ -116,6 +116,13 @@ class Filter:
             dgemv(-1.0, self._projection.T, self._projection.dot(own, factors), 1.0, own, 0, 1, 0, 1, 0, True)
         return self._update(inflation)
 
+    def pass_over(self, rows: Floats) -> None:
+        """Take readings into the means, without their innovations."""
+        fading = DECAY[:, None] ** np.arange(len(rows), -1, -1)
+        added = ((1 - DECAY[:, None]) * fading[:, 1:]).dot(rows - self.model.centre)
+        self._state[:-1] = fading[:, :1] * self._state[:-1] + self.model.split(added)
+        self.steps.clear()
+
     def restart(self, age: int) -> None:
         """Go through the last steps again, with a jump of unknown size `age` steps before the last."""
         self.steps[-1 - age].inflation = FRESH_START

@@ -38,6 +38,8 @@ RARE_STEPS, MARGINAL, CLEAR, WILD = 10_000, 0.8, 1.3, 2.5
 SCORED_PATIENCE = 5
 # After a longer gap, a cycle has moved on too far for the filter's allowance for a changed slope.
 LONG_GAP_STEPS = 16
+# Up to this many plain steps may wait, to be taken together.
+WAITING_STEPS = 256
 
 
 class Cause(Protocol):
@@ -54,6 +56,7 @@ class Forecaster:
     Three sums say what the readings have gained: `offset`, by operations and by changes that became normal;
     `changes`, by those that are still open; and `jumps`, by every jump but an operation's. A tracker sets `changes`,
     and turns `learning` off while the readings are not normal. It `is_scored` if its step evidence is a score.
+    While nobody needs its innovations it `may_wait`, and is then up to date only after `take_waiting`.
     """
 
     def __init__(
@@ -91,6 +94,8 @@ class Forecaster:
         # The time of the last jump that was taken out, and that up to which the history is known to be normal.
         self.restarted, self.trusted_until = -2 * AGES, 0
         self.accepted = -1
+        self.may_wait, self._room = False, 0.0
+        self._waiting: list[Floats] = []
         self._cause: Cause | None = None
         self._operated: Floats | None = None
         self._blind_steps, self._patience, self._fitted_at, self._refit_time = 0, 0, 0, math.inf
@@ -135,11 +140,33 @@ class Forecaster:
 
     def skip(self, steps: int) -> None:
         """The history follows a long gap only once that has ended."""
+        if self._waiting:
+            self.take_waiting()
+        self._room = 0
         self.history.skip(min(steps, max(LONG_GAP_STEPS - self._blind_steps, 0)))
         self._blind_steps += steps
 
     def advance(self, meters: Floats, statuses: Floats) -> None:
+        if self.may_wait and len(self._waiting) < self._room and not math.isnan(ddot(meters, meters)):
+            return self._waiting.append(meters)
+        if self._waiting:
+            self.take_waiting()
         self._advance(meters, self._statuses.next(statuses) if self._statuses else statuses)
+        idle = self.may_wait and not self._is_busy()
+        self._room = min(WAITING_STEPS, self._refit_time - self.history.now) if idle else 0
+
+    @single_threaded
+    def take_waiting(self) -> None:
+        """All at once, but for the latest steps, and those from a jump on. The filter must see each of those."""
+        if not self._waiting:
+            return
+        rows, self._waiting, self._room = np.array([self.values, *self._waiting]), [], 0
+        jumps = (np.abs(np.diff(rows, axis=0)) > self.level * self.model.wander_of_channels(1)).any(axis=1)
+        if count := max(int(np.append(jumps, True).argmax()) - AGES, 0):
+            self.filter.pass_over(rows[1 : 1 + count])
+            self.history.extend(rows[1 : 1 + count] - self.offset)
+        for values in rows[1 + count :]:
+            self._advance(values, values[:0])
 
     def move(self, age: int) -> Move:
         """The step that began `age` steps before the last."""
@@ -254,6 +281,12 @@ class Forecaster:
             self.sudden, self.excused = False, True
         elif self.sudden:
             self.suspect()
+
+    def _is_busy(self) -> bool:
+        """Whether the next step may need more than a forecast."""
+        gaps = self._blind_steps or self._missing.watchful
+        jumps = self.sudden or self._patience or self.filter.jump.age < SETTLING_STEPS
+        return bool(gaps or jumps or self._statuses or self.familiar.directions)
 
     def _bridge_gap(self) -> None:
         """The means go on along the cycle. Of a gap that would cost much of the history, only the phase counts."""

@@ -127,3 +127,11 @@ def test_an_alarm_that_a_frozen_feed_raises_does_not_excuse_it():
     rows = voltages().round()
     rows[340:380] = rows[339]
     assert "bad_data" in watch([Jumpy()], rows, **SETTINGS).result().detections["diagnosis"].tolist()
+
+
+@both_monitors
+def test_a_loss_that_outlasts_the_event_it_came_with_is_reported(monitor):
+    rows = voltages()
+    rows[EVENT:, 3] = np.nan
+    (event, loss) = reported(watch([monitor()], rows, **SETTINGS).result())
+    assert event == (EVENT, False) and loss[1] and EVENT + 20 <= loss[0] < EVENT + 30

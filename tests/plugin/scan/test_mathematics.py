@@ -7,6 +7,7 @@ from scipy.signal import lfilter
 from gridsentry.conditioning.profile import profile_of
 from gridsentry.normal.filter import AGES, FRESH_START, Filter
 from gridsentry.normal.forecast import DECAY, Spectra, best_weights, exponential_means
+from gridsentry.normal.forecaster import Forecaster
 from gridsentry.normal.history import History, joined
 from gridsentry.normal.model import fit_model
 from gridsentry.normal.steps import FACTOR_DISCOUNT, StepEvidence
@@ -140,3 +141,20 @@ def test_history_wraps_leaves_out_and_joins():
     rows, times, seams = history.normal_rows()
     assert times[seams].tolist() == [steps - 40, steps - 20]
     assert rows.shape == (history.capacity - 10, 1) and (joined(rows, seams, None) == 5).all()
+
+
+@pytest.mark.parametrize("jump", [0, 50])
+def test_steps_that_waited_leave_the_forecast_as_if_they_had_not(jump):
+    rows, _ = factor_rows(2, channels=8, steps=900)
+    rows[700:, 3] += jump
+    forecasts = []
+    for may_wait in (False, True):
+        none, names = np.zeros((500, 0)), list("abcdefgh")
+        ours = Forecaster(rows[:500], none, np.zeros(500, int), names, [], np.full(8, np.nan))
+        list(ours.walk_forward())
+        ours.may_wait = may_wait
+        for values in rows[500:]:
+            ours.advance(values, none[0])
+        ours.take_waiting()
+        forecasts.append([ours.filter.forecast(), ours.move(5).size, ours.history.normal_rows()[0].mean(axis=0)])
+    np.testing.assert_allclose(*forecasts, atol=1e-8)
