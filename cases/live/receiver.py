@@ -75,7 +75,9 @@ class Receiver:
         return len(self._gathered or ())
 
     def open(self, saved: Mapping[str, Any] | None, plan: Plan | None) -> None:
-        is_same = saved is not None and saved["name"] == self.name and "gathered" in saved
+        if saved and plan and "reader" in saved:
+            raise InputError(f"The state is for the CSV feed {saved['name']}. Choose another folder for {self.name}.")
+        is_same = saved is not None and saved["name"] == self.name
         if plan:
             self._gathered = None
             self._expected = [plan.tags[column] for column in plan.columns]

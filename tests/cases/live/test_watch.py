@@ -277,6 +277,8 @@ def test_the_command_reads_standard_input_and_refuses_other_settings_by_name(com
         (["--set", "alarm_budget_per_1000=5"], "alarm_budget"),
     ]:
         assert message in piped(DATA.to_csv(), *options).stderr
+    with pytest.raises(InputError, match="for the CSV feed standard input"):
+        watch(Scripted([]), "state")
     assert "lacks 'U3', and has 'U4' besides" in piped(DATA.rename(columns={"U3": "U4"}).to_csv()).stderr
     done = piped(DATA.to_csv(), "--baseline", "100", "--set", "alarm_budget_per_day=1")
     assert [json.loads(line)["start"] for line in done.stdout.splitlines()] == [300, 300]
