@@ -12,15 +12,16 @@ from benchmarks.field import families, recordings, simulated
 from benchmarks.field.stream import Stream, events, figures_of
 from benchmarks.harness import Row
 from gridsentry import ScanMonitor
-from gridsentry.cases.validation.small_steps import small_step_scenario
 from gridsentry.normal.filter import AGES
 
-SEED, DRAWS, RUNS, EVENTS = 4242, 20, 5, 20
+SEED, DRAWS, RUNS = 4242, 20, 4
 
 
 def rows() -> Iterator[Row]:
-    steps = [simulated.simulated(small_step_scenario("daily", 1e-3, 10, EVENTS, SEED + run)) for run in range(RUNS)]
-    redispatch = partial(_calm, simulated.redispatched(simulated.KEPT_BACK._replace(seed=SEED)))
+    seeds = range(SEED, SEED + 10 * RUNS, 10)
+    steps = [stream for seed in seeds for stream in simulated.small_steps(seed)]
+    trials = [simulated.KEPT_BACK._replace(seed=seed) for seed in seeds]
+    redispatch = partial(_calm, [stream for one in trials for stream in simulated.redispatched(one)])
     found, only_age_0 = partial(_found, steps), np.where(np.arange(AGES)[:, None], 1e9, 1)
     slides, jumps = partial(_right, families.slow_slide), partial(_right, families.jumps_recur)
     outages = partial(_right, families.outage_in_baseline)
@@ -32,6 +33,7 @@ def rows() -> Iterator[Row]:
         ("recurring jumps: draws right", jumps, "normal.baseline.HABIT", inf),
         ("outages left out: draws right", outages, "conditioning.conditioner.find_outages", _no_outages),
         ("the highest peaks' height not learnt: small steps found", found, "alarms.levels.SUSPECT_RATE", 0),
+        ("missed events allowed for: small steps found", found, "alarms.calibration.MISSED_PEAKS", 0),
         ("a resting change may vary: ring-downs right", rings, "alarms.change.BREATHING", 0),
         ("a wider edge among wandering channels: quiet time without alarm", calm, "normal.factors.WANDERING", inf),
         ("jumps learnt after the baseline: quiet time without alarm", redispatch, "alarms.habits.HABIT", inf),
@@ -44,10 +46,11 @@ def rows() -> Iterator[Row]:
             ("the first long run is a loss: frozen PV readings found", frozen, "conditioning.losses.FEW_RUNS", 0),
             ("rare levels do not widen the range: NAB windows found", windows, "monitors.scan.slow.RARE_REACH", 1e9),
         )
+    full = {measure: measure() for measure in {part[1] for part in parts}}
     for name, measure, target, value in parts:
         with patch(f"gridsentry.{target}", value):
             without = measure()
-        yield Row(name, measure(), "%", "without", without, higher_is_better=True)
+        yield Row(name, full[measure], "%", "without", without, higher_is_better=True)
 
 
 def _no_outages(rows: np.ndarray, *_: object) -> np.ndarray:

@@ -57,7 +57,7 @@ def settings(trials: Trials) -> Iterator[Setting]:
         yield Setting(f"alone: {name}", partial(_alone, trials, {f"meters.{key}": one for key, one in meters.items()}))
     yield Setting("alone: redispatch", partial(redispatched, trials))
     yield Setting("alone: redispatch with statuses", partial(redispatched, trials, STATUSES))
-    yield Setting("small steps", partial(_small_steps, trials.seed))
+    yield Setting("small steps", partial(small_steps, trials.seed))
     for code, week in trials.simbench.items():
         yield Setting(f"SimBench {code}", partial(_simbench, code, week, trials.seed))
 
@@ -80,7 +80,7 @@ def _simbench(code: str, week: int, seed: int) -> list[Stream]:
     return [simulated(simbench_scenario(code, SIMBENCH_WEEKS, week, seed))]
 
 
-def _small_steps(seed: int) -> list[Stream]:
+def small_steps(seed: int) -> list[Stream]:
     streams = []
     for number, (curve, noise_pu, step_mw) in enumerate(SETTINGS if DEMAND.exists() else SETTINGS[:2]):
         with TemporaryDirectory() as folder:
