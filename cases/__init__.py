@@ -12,9 +12,11 @@ _EXPORTS = {
     "load_labelled": "sweeps.labelled",
     "load_plugins": "plugins",
     "load_scenario": "scenario.load",
+    "plan": "plans.api",
     "replay": "recordings.api",
     "run_scenario": "runner",
     "sweep": "sweeps.coordinator",
+    "three_phase_responses": "runner",
     "watch": "live.api",
 }
 __all__ = list(_EXPORTS)

@@ -1,8 +1,9 @@
 """Running a scenario: its backgrounds, meters and events, on the engine that suits it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError
@@ -43,13 +44,20 @@ def run_scenario(source: ScenarioSource, plugins: Mapping[str, type] | None = No
 class Study:
     """A scenario, ready to run. Building it refuses every mistake that it can see.
 
-    Into one that `is_open`, another program may put set points between the steps.
+    Into one that `is_open`, another program may put set points between the steps. With `only`, the other monitors
+    do not run.
     """
 
     notes: Notes
 
     @noted
-    def __init__(self, scenario: Scenario, plugins: Mapping[str, type] | None = None, is_open: bool = False) -> None:
+    def __init__(
+        self,
+        scenario: Scenario,
+        plugins: Mapping[str, type] | None = None,
+        is_open: bool = False,
+        only: Collection[str] | None = None,
+    ) -> None:
         self.steps = scenario.steps
         monitors = build_monitors(scenario.monitors, plugins)
         self.engine, loop = open_run(scenario, plugins, is_open)
@@ -65,12 +73,12 @@ class Study:
         shared = {*BUDGET_KEYS, "seed", "hold_steps", "max_delay", "grace_steps", "keep_steps", "model_error"}
         observing = Observing(
             grid,
-            monitors,
+            {name: monitor for name, monitor in monitors.items() if only is None or name in only},
             meters,
             baseline_steps=scenario.baseline,
             factors=factors,
             step_seconds=profile.step_seconds,
-            locate=scenario.locate and (self.engine in (LOOP, BLOCK) or three_phase_responses(scenario)),
+            locate=scenario.locate and (self.engine in (LOOP, BLOCK) or engine_responses(scenario)),
             **scenario.model_dump(include=shared),
         )
         self.plan = loop.observe(observing)
@@ -120,7 +128,12 @@ class Study:
             check_effects(self.grid, events[: len(scenario.events)], self.profile.writer)
 
 
-def three_phase_responses(scenario: Scenario) -> EngineResponses:
+def three_phase_responses(grid: str | Path) -> EngineResponses:
+    """What `Sentry` needs to `locate` on an OpenDSS feeder, or on a pandapower net in three phases, by name or file."""
+    return engine_responses(load_scenario({"grid": str(grid), "steps": 1, "monitors": [], "power_flow": {"phases": 3}}))
+
+
+def engine_responses(scenario: Scenario) -> EngineResponses:
     return EngineResponses(partial(_engine_of, scenario), scenario.model_error, scenario.seed)
 
 

@@ -57,12 +57,7 @@ class AuditResult:
         from pandapower import to_json
 
         texts = {AUDIT: csv_text(self.table), CORRECTED_MAP: csv_text(self.tag_map), CORRECTED_GRID: to_json(self.grid)}
-
-        def write(folder: Path) -> None:
-            for name, text in texts.items():
-                (folder / name).write_text(text, encoding="utf-8", newline="\n")
-
-        output.save(run_facts() | self.summary, write)
+        output.save_texts(run_facts() | self.summary, texts)
         if report:
             # matplotlib is slow to import, and an audit without a report does without it.
             from gridsentry.cases.audits.report import audit_html

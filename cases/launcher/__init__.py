@@ -14,6 +14,7 @@ from gridsentry.base.garbage import collect_seldom
 from gridsentry.base.interrupts import Interrupted, interruptible
 from gridsentry.cases.launcher.audit import audit
 from gridsentry.cases.launcher.cases import list_cases, show
+from gridsentry.cases.launcher.plan import plan
 from gridsentry.cases.launcher.replay import replay
 from gridsentry.cases.launcher.report import report
 from gridsentry.cases.launcher.run import run
@@ -68,5 +69,5 @@ def main(verbose: bool) -> None:
     logging.getLogger("pandapower.timeseries.run_time_series").disabled = not verbose
 
 
-for _command in (list_cases, show, run, replay, watch, audit, sweep, report, validate):
+for _command in (list_cases, show, run, replay, watch, audit, plan, sweep, report, validate):
     main.add_command(_command)

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from rich import box
 from rich.console import Console, RenderableType
@@ -79,6 +79,11 @@ def progress_bar(what: str, total: int, done: Callable[[], int]) -> Iterator[Non
     with Polling(*columns, console=console, refresh_per_second=4, redirect_stdout=False) as bar:
         bar.add_task(what, total=total)
         yield
+
+
+def working(what: str) -> AbstractContextManager[object]:
+    """A spinner, for work that cannot be counted."""
+    return Console(stderr=True).status(what)
 
 
 def _standard_output() -> Console:

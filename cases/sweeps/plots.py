@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from gridsentry.base.arrays import Floats
 from gridsentry.cases.sweeps.bootstrap import Bootstrap
@@ -18,18 +18,16 @@ from gridsentry.cases.sweeps.tally import Tally
 from gridsentry.plots import style
 from gridsentry.plots.grid import GridMap
 from gridsentry.plots.room import Room, legend_above
+from gridsentry.plots.ticks import LINEAR_SPAN, PLAIN_NUMBERS, plain_ticks
 from gridsentry.results.file_names import saved_tables
 from gridsentry.results.places import SWITCHES
 from gridsentry.results.run_folder import read_saved_table, read_summary
 
 LEGEND_WIDTH = 52
-# Sizes that span more than this factor get a logarithmic axis.
-LINEAR_SPAN = 5
 # The trade-off is drawn from no false alarm up to this many times the budget.
 BUDGETS_SHOWN, RATES_DRAWN = 30, 60
 # Yellow is too pale for a line.
 _COLOURS, _MARKERS, _DASHES = style.PALETTE[:-1], "osD^vP", ("-", "--", "-.", ":")
-_PLAIN_NUMBERS = FuncFormatter(lambda number, _: f"{number:g}")
 
 
 def plot_sizes(rivals: Sequence[Contender], kind: str, unit: str, ax: Axes | None = None) -> Axes:
@@ -46,7 +44,7 @@ def plot_sizes(rivals: Sequence[Contender], kind: str, unit: str, ax: Axes | Non
         ax.errorbar(table["size"], table["detected"], errors, fmt="none", color=look["color"], alpha=0.45, capsize=2)
     if sizes[-1] > LINEAR_SPAN * sizes[0]:
         ax.set_xscale("log")
-        _plain_ticks(ax.xaxis, sizes[-1] / sizes[0])
+        plain_ticks(ax.xaxis, sizes[-1] / sizes[0])
     ax.set_xlabel(f"size ({style.plain(unit)})" if unit else "size")
     return _of_shares(ax, "events detected")
 
@@ -101,7 +99,7 @@ def _against_false_alarms(
             ax.plot(rate, mean, look["marker"], color=look["color"], markeredgecolor="black", clip_on=False, zorder=3)
     ax.axvline(budgets[0], color=style.GREY, linewidth=0.8, linestyle=":")
     ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(single)), linscale=0.5)
-    ax.xaxis.set_major_formatter(_PLAIN_NUMBERS)
+    ax.xaxis.set_major_formatter(PLAIN_NUMBERS)
     ax.set_xlim(left=0)
     ax.set_xlabel("false alarms per 1000 quiet steps")
     return ax
@@ -142,7 +140,7 @@ def plot_smallest_steps(contender: Contender, ax: Axes | None = None) -> Axes:
     dots = ax.scatter(x, y, area, seen["smallest_mw"], edgecolors="#333", zorder=3, **scale)
     dots.set_linewidth(0.4)
     bar = ax.figure.colorbar(dots, ax=ax, label="step (MW)", shrink=0.8).ax
-    _plain_ticks(bar.yaxis, high / low)
+    plain_ticks(bar.yaxis, high / low)
     room.fit_type(bar)
     ax.scatter([], [], 40 * room.mark_scale**2, "white", edgecolors="#333", label="the smallest step detected")
     if len(blind):
@@ -166,13 +164,6 @@ def _looks(rivals: Sequence[Contender]) -> Iterator[Mapping[str, Any]]:
         # matplotlib hides a label that starts with an underscore.
         label = " " + style.plain(one.label, LEGEND_WIDTH)
         yield {"color": colour, "marker": marker, "linestyle": dash, "markersize": 4, "linewidth": 1.3, "label": label}
-
-
-def _plain_ticks(axis: Any, span: float) -> None:
-    subs = (1,) if span > 300 else (1, 2, 5) if span > LINEAR_SPAN else range(1, 10)
-    axis.set_major_locator(LogLocator(subs=tuple(subs)))
-    axis.set_major_formatter(_PLAIN_NUMBERS)
-    axis.set_minor_formatter(NullFormatter())
 
 
 def _of_shares(ax: Axes, up: str) -> Axes:

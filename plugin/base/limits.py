@@ -19,6 +19,8 @@ MAX_CASE_NUMBERS = 20_000_000
 MAX_CASE_ARITHMETIC = 200_000_000
 # The scripts of an OpenDSS feeder, each counted as often as it is read, and how deep they may redirect.
 MAX_SCRIPT_BYTES, MAX_SCRIPT_FILES, MAX_SCRIPT_DEPTH = 256 * 2**20, 10_000, 50
+# A plan holds the signature of each event in each meter that it may choose: 1.6 GB.
+MAX_SIGNATURE_NUMBERS, MAX_ADDED_METERS = 400_000_000, 200
 # The relative error of a grid model's impedances. Past this a model says nothing.
 MAX_MODEL_ERROR = 0.5
 

@@ -13,8 +13,8 @@ from gridsentry.grid.gain import limited
 from gridsentry.grid.network import Network
 from gridsentry.grid.set_points import SetPoints
 
-# A step of the state, in per unit and radians, that ends the iterations: for the grid as it is, and for an outage.
-TOLERANCE, OUTAGE_TOLERANCE = 1e-9, 1e-5
+# The step that ends the iterations: in per unit and radians, and for an outage as a share of its first.
+TOLERANCE, OUTAGE_TOLERANCE = 1e-9, 1e-3
 MAX_ITERATIONS, OUTAGE_ITERATIONS = 40, 12
 OUTAGES_AT_ONCE = 256
 # An outage changes the equations by this many terms: P and Q at two ends.
@@ -31,7 +31,8 @@ class NominalFlow:
         self._targets = self._points.nominal * np.where(self._points.is_power, level, 1)
         for _ in range(MAX_ITERATIONS):
             mismatch = self._equations.difference(self._targets, self._equations.values(self.state))
-            step = self._factors().solve(mismatch * self._live)
+            self._factors = self._factorised()
+            step = self._factors.solve(mismatch * self._live)
             self.state = self.state + limited(step)
             if np.abs(step).max() < TOLERANCE:
                 return
@@ -39,9 +40,7 @@ class NominalFlow:
 
     def shifts_by_demand(self, nodes: Integers) -> Floats:
         """The state's derivatives, a column for P drawn at each node, and then one for Q at each."""
-        return -self._shifts(
-            self._factors(), np.concatenate([nodes, self._network.size + nodes]), self._points.is_power
-        )
+        return -self._shifts(np.concatenate([nodes, self._network.size + nodes]), self._points.is_power)
 
     def moves_by_outage(self, elements: Sequence[str], meters: Equations) -> Floats:
         """How these rows move, a column for each generator or branch, which must cut nothing off.
@@ -49,20 +48,20 @@ class NominalFlow:
         All are solved together by the chord method. Each one's Jacobian differs from the grid's own in a few terms,
         so its inverse follows from Woodbury's identity.
         """
-        factors, moves = self._factors(), [np.zeros((len(meters.rows), 0))]
+        moves = [np.zeros((len(meters.rows), 0))]
         for first in range(0, len(elements), OUTAGES_AT_ONCE):
             outages = _Outages(self._network, self._points, elements[first : first + OUTAGES_AT_ONCE], self._level)
-            states, lost = self._solve(outages, factors)
+            states, lost = self._solve(outages)
             moved = meters.values_of_many(np.nan_to_num(states, nan=1)) - meters.values(self.state)[:, None]
             powers = (lost[:, :2] + 1j * lost[:, 2:]) * (outages.branches >= 0)[:, None]
             moved -= meters.flow_response(self.state, np.maximum(outages.branches, 0), powers).toarray()
             moves.append(np.where(np.isnan(states[0]), np.nan, moved))
         return np.hstack(moves)
 
-    def _solve(self, outages: "_Outages", factors: SuperLU) -> tuple[Floats, Floats]:
+    def _solve(self, outages: "_Outages") -> tuple[Floats, Floats]:
         """The states, NaN where there is none, and the values of each outage's terms there."""
         count, size = len(outages.places), len(self.state)
-        each, terms = np.arange(count)[:, None], Equations(self._network, outages.terms)
+        terms = Equations(self._network, outages.terms)
         picks = np.arange(count * TERMS).reshape(count, TERMS)
         slopes = sparse.coo_array(terms.jacobian(self.state))
         owners, numbers = np.divmod(slopes.row, TERMS)
@@ -73,35 +72,41 @@ class NominalFlow:
             )
 
         rows, where = np.unique(outages.places, return_inverse=True)
-        shifts = self._shifts(factors, rows, self._live)[:, where.reshape(picks.shape)] * outages.signs
+        shifts = self._shifts(rows, self._live)[:, where.reshape(picks.shape)] * outages.signs
         feedback = np.zeros((count, TERMS, TERMS))
         np.add.at(feedback, (owners, numbers), slopes.data[:, None] * shifts[slopes.col, owners])
         gains = np.linalg.pinv(np.eye(TERMS) - feedback)
-        states, lengths = np.tile(self.state[:, None], count), np.full(count, np.inf)
+        states, lengths, lost = np.tile(self.state[:, None], count), np.full(count, np.inf), np.zeros(picks.shape)
+        steps, going, first = np.zeros(states.shape), np.arange(count), np.zeros(count)
         for _ in range(OUTAGE_ITERATIONS):
-            lost = terms.values_of_many(states)[picks, each]
-            mismatch = self._equations.difference(self._targets[:, None], self._equations.values_of_many(states))
-            np.add.at(mismatch, (outages.places, each), outages.signs * lost + outages.offsets)
-            steps = factors.solve(mismatch * self._live[:, None])
-            steps += np.einsum("sot,ot->so", shifts, np.einsum("otu,ou->ot", gains, term_moves(steps)))
+            own, each = states[:, going], np.arange(len(going))[:, None]
+            lost[going] = terms.values_of_many(own)[picks[going], each]
+            mismatch = self._equations.difference(self._targets[:, None], self._equations.values_of_many(own))
+            np.add.at(mismatch, (outages.places[going], each), (outages.signs * lost + outages.offsets)[going])
+            steps[:, going] = self._factors.solve(mismatch * self._live[:, None])
+            amounts = np.einsum("otu,ou->ot", gains[going], term_moves(steps)[going])
+            step = steps[:, going] + np.einsum("sot,ot->so", shifts[:, going], amounts)
             # One whose steps grow has gone as far as this Jacobian can take it.
-            length = np.abs(steps).max(axis=0)
-            going = length < lengths
-            states, lengths = states + steps * going, length * going
-            if lengths.max() < OUTAGE_TOLERANCE:
+            length = np.abs(step).max(axis=0)
+            is_shorter = length < lengths[going]
+            first[going] = np.maximum(first[going], length)
+            states[:, going] += step * is_shorter
+            lengths[going] = length
+            if not len(going := going[is_shorter & (length > OUTAGE_TOLERANCE * first[going])]):
                 break
+        lost[:] = terms.values_of_many(states)[picks, np.arange(count)[:, None]]
         states[:, states[size // 2 :].min(axis=0) < 0.5] = np.nan
         return states, lost
 
-    def _shifts(self, factors: SuperLU, rows: Integers, counts: np.ndarray) -> Floats:
+    def _shifts(self, rows: Integers, counts: np.ndarray) -> Floats:
         sides = np.zeros((len(self.state), len(rows)), order="F")
         sides[rows, np.arange(len(rows))] = (counts & self._live)[rows]
-        return factors.solve(sides)
+        return self._factors.solve(sides)
 
-    def _factors(self) -> SuperLU:
+    def _factorised(self) -> SuperLU:
         live, dead = sparse.diags_array(1.0 * self._live), sparse.diags_array(1.0 * ~self._live)
         try:
-            return splu(sparse.csc_array(live @ self._equations.jacobian(self.state) + dead))
+            return splu(sparse.csc_array(live @ self._equations.jacobian(self.state) + dead), "MMD_AT_PLUS_A", 0.01)
         except RuntimeError:
             raise InputError("The grid's power flow is singular at its nominal loads.") from None
 

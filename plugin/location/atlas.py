@@ -32,7 +32,7 @@ MISFIT, MOVED = 0.25, 3.0
 # Noise may have up to this many times the variance that the model gives it, as so many channels can show.
 NOISIER, TELLING_CHANNELS = 2.0, 20
 # The signatures at hand cover at most so many buses times meters. A larger grid is searched by regions.
-MOST_CELLS, FEWEST_BUSES, SEARCHES = 400_000, 24, 3
+MOST_CELLS, FEWEST_BUSES, SEARCHES = 200_000, 24, 3
 
 
 class Match(NamedTuple):
@@ -50,7 +50,9 @@ class Atlas:
         cells = len(meters) * self._outline.bus_phases.shape[1] ** 2
         self._most_buses = min(response.most_buses, max(MOST_CELLS // cells, FEWEST_BUSES))
         self._is_whole = len(self._outline.live) <= self._most_buses
-        self._region: tuple[int, Hypotheses] | None = None
+        # The hypotheses at hand, and the buses whose neighbours are all among them.
+        self._region: Hypotheses | None = None
+        self._core: set[int] = set()
 
     @cached_property
     def gazetteer(self) -> Gazetteer:
@@ -76,8 +78,8 @@ class Atlas:
             hypotheses = self._hypotheses(centre)
             fit = hypotheses.fit(projections := hypotheses.project(move, covariance))
             dark = hypotheses.darkened(fit, darkness, readings)
-            best, searched = int(np.argmax(fit.odds + DARK_ODDS * dark)), centre
-            if self._is_whole or (centre := self._bus_of(hypotheses.elements[best])) == searched:
+            best = int(np.argmax(fit.odds + DARK_ODDS * dark))
+            if self._is_whole or (centre := self._bus_of(hypotheses.elements[best])) in self._core:
                 break
         left, energy = move - hypotheses.signature(fit, best), float(move @ covariance.solve(move))
         noise, excess = _noise_and_excess(energy - fit.explained[best], covariance.channel_evidence(left), used)
@@ -103,13 +105,14 @@ class Atlas:
     def _hypotheses(self, centre: int) -> Hypotheses:
         """Those of all buses, or else of the nearest to the centre, and of some from all over the grid."""
         outline, buses = self._outline, self._outline.live
-        if self._region is None or not (self._is_whole or self._region[0] == centre):
+        if self._region is None or not (self._is_whole or centre in self._core):
             if not self._is_whole:
                 near = outline.outwards(np.array([max(centre, 0)]))[0][: self._most_buses * 3 // 4]
+                self._core = {centre, *near[: len(near) // 3].tolist()}
                 buses = np.intersect1d(buses, np.append(near, buses[:: 4 * len(buses) // self._most_buses + 1]))
             families = Signatures(self._response, self._terminals, buses).families()
-            self._region = centre, Hypotheses(outline, families, self._meters)
-        return self._region[1]
+            self._region = Hypotheses(outline, families, self._meters)
+        return self._region
 
     def _bus_of(self, name: str) -> int:
         return next(iter(self.gazetteer.buses_of(name)), NOWHERE)

@@ -39,8 +39,11 @@ class Atlases:
         self.voltages = np.flatnonzero([measure_of(name) == "vm_pu" for name in meters])
         self.has_failed = False
 
+    def __deepcopy__(self, memo: object) -> "Atlases":
+        return self
+
     def __getstate__(self) -> dict[str, object]:
-        """An engine cannot be copied, and is opened again when it is needed."""
+        """An engine cannot be pickled, and is opened again when it is needed."""
         return vars(self) | {"_latest": None}
 
     def at(self, held: Floats) -> Atlas:

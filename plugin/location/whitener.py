@@ -14,9 +14,14 @@ class Whitener:
 
     def __call__(self, moves: Floats) -> Floats:
         """One move, or a row for each."""
-        scaled = moves * self._scale
-        scaled -= (scaled @ self._basis * (1 - self._kept)) @ self._basis.T
-        return scaled
+        return self._shrunk(moves * self._scale)
+
+    def transposed(self, white: Floats) -> Floats:
+        """Of whitened moves, this gives Σ⁻¹ times the moves."""
+        return self._shrunk(white) * self._scale
+
+    def _shrunk(self, scaled: Floats) -> Floats:
+        return scaled - (scaled @ self._basis * (1 - self._kept)) @ self._basis.T
 
     @property
     def precisions(self) -> Floats:

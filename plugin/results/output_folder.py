@@ -54,6 +54,13 @@ class OutputFolder:
             (new / SUMMARY).write_text(text, encoding="utf-8", newline="\n")
         self.saved = True
 
+    def save_texts(self, summary: Mapping[str, Any], texts: Mapping[str, str]) -> None:
+        def write(folder: Path) -> None:
+            for name, text in texts.items():
+                (folder / name).write_text(text, encoding="utf-8", newline="\n")
+
+        self.save(summary, write)
+
 
 @contextmanager
 def output_folder(

@@ -100,6 +100,10 @@ class Recorder:
     def steps_seen(self) -> int:
         return self._rows if self._waiting else self._sentry.steps_seen
 
+    def new_sentry(self, deviations: Floats) -> Sentry:
+        """One that takes the monitors over from this run, for other readings of its channels."""
+        return self._new_sentry(self._observing.monitors, deviations)
+
     def use_model(self, model: GridModel | None) -> None:
         """Only before the first step."""
         with self._lock:

@@ -1,0 +1,173 @@
+"""From a scenario to its plan: the survey, the proposals, the monitor's trials, the figures and their check."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, islice
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gridsentry.base.arguments import real_number, whole_number
+from gridsentry.base.arrays import Floats, Integers
+from gridsentry.base.errors import InputError
+from gridsentry.base.limits import MAX_ADDED_METERS, check_limit
+from gridsentry.base.seeds import random_stream
+from gridsentry.cases.engines import open_engine
+from gridsentry.cases.plans.check import checked, sample_of
+from gridsentry.cases.plans.offers import offers_of
+from gridsentry.cases.plans.sensitivity import FOUND_SHARE, USUAL, sensitivity_of
+from gridsentry.cases.plans.survey import normal_of, with_meters
+from gridsentry.cases.quiet_run import QuietRun, unwatched, without_events
+from gridsentry.cases.runner import Study, engine_responses
+from gridsentry.cases.scenario.monitors import build_monitors
+from gridsentry.cases.scenario.schema import Scenario
+from gridsentry.location.coverage import KINDS, Sight, usual_events
+from gridsentry.location.model_response import ModelResponses
+from gridsentry.location.placement import proposals
+from gridsentry.location.response import Responses
+from gridsentry.location.signatures import TRIP
+
+# By default, the size that matters is this many times the median load of a bus at its voltage level.
+USUAL_LOADS = 3
+# So many steps after the baseline are simulated, if the scenario has them.
+WATCHED_STEPS = 700
+
+
+class Stage(NamedTuple):
+    """What some meters see, and the smallest size of each event that the monitor finds with them."""
+
+    sight: Sight
+    smallest: Floats
+
+
+class Planner:
+    """Building it refuses every mistake that it can see. `sizes` has, for each event, the size that matters."""
+
+    def __init__(
+        self,
+        scenario: Scenario,
+        add: int,
+        candidates: Sequence[str],
+        size_mw: float | None,
+        plugins: Mapping[str, type] | None,
+    ) -> None:
+        check_limit("meters to add", whole_number("add", add, minimum=0), MAX_ADDED_METERS, "Plan in several rounds.")
+        self._size_mw = None if size_mw is None else real_number("size_mw", size_mw, above=0)
+        if candidates and not add:
+            raise InputError("`candidates` are meters that could be added. Say how many with `add`, as in --add 5.")
+        if not scenario.monitors:
+            raise InputError("A plan says what the scenario's first monitor would find, and it has none. Add one.")
+        self.monitor, self._plugins, self._add = next(iter(build_monitors(scenario.monitors, plugins))), plugins, add
+        steps = min(scenario.steps, scenario.baseline + WATCHED_STEPS)
+        self._quiet = without_events(scenario, steps=steps, baseline_steps=scenario.baseline, locate=False)
+        self.present = list(Study(self._quiet, plugins).plan.meters)
+        engine = open_engine(scenario)[1]
+        # The plan knows the grid as it is. `model_error` is the monitors' handicap, and shows in the check.
+        model, exact = engine.model(0.0, scenario.seed), scenario.model_copy(update={"model_error": 0.0})
+        self._responses: Responses = ModelResponses(model) if model else engine_responses(exact)
+        self.grid, self.outline = engine.grid, self._responses.of([], {}).outline
+        self.offers = offers_of(engine, self.outline, self.present, candidates) if add else {}
+
+    def run(self) -> None:
+        meters = list(dict.fromkeys([*self.present, *(name for names in self.offers.values() for name in names)]))
+        self._columns, response = pd.Index(meters), self._responses.of(meters, {})
+        self.events = usual_events(response, meters)
+        self._is_trip = (self.events.table["kind"] == KINDS[TRIP]).to_numpy()
+        lines = self.events.table[self._is_trip]
+        flows = [f"{line}.{quantity}" for quantity in ("p_from_mw", "q_from_mvar") for line in lines["element"]]
+        self._further = pd.Index(dict.fromkeys([*meters, *flows]))[len(self.present) :]
+        self.survey = unwatched(with_meters(self._quiet, self.grid, self.present, list(self._further)))
+        self._set_sizes(np.abs(response.point.flows[lines["place"], 0].sum(axis=1)), self.survey.measurements[flows])
+        first = self._stage(self.present)
+        self.bought = self._proposals(meters, *first)
+        self.added = [name for element in self.bought for name in self.offers[element]]
+        self.figures = [
+            self._figures(*stage, len(self.bought) == number) for number, stage in enumerate(self._stages(first))
+        ]
+        final = with_meters(self._quiet, self.grid, self.present, self.added)
+        sample = sample_of(self.figures[-1], random_stream(final.seed, "check"))
+        self.check = checked(final, self._plugins, self.monitor, self.grid, sample)
+
+    def _set_sizes(self, nominal_mva: Floats, flows: pd.DataFrame) -> None:
+        """A trip's size is its line's flow, as a share of the nominal one, which that passes most of the time."""
+        table, outline = self.events.table, self.outline
+        self.sizes = (
+            USUAL_LOADS * outline.usual_load_mw[table["bus"]]
+            if self._size_mw is None
+            else np.full(len(table), self._size_mw)
+        )
+        active, reactive = np.hsplit(np.nan_to_num(flows.to_numpy()), 2)
+        usual = np.quantile(np.hypot(active, reactive), 1 - FOUND_SHARE, axis=0)
+        self.sizes[self._is_trip] = np.clip(usual / np.maximum(nominal_mva, 1e-12), 0.05, 2)
+        # What a size of 1 is in MW, and the most that the grid could carry.
+        self._units = np.ones(len(table))
+        self._units[self._is_trip] = np.abs(active).mean(axis=0) / self.sizes[self._is_trip]
+        self._largest = np.where(self._is_trip, self.sizes, np.maximum(outline.load_mw.sum(), self.sizes))
+
+    def _proposals(self, meters: list[str], sight: Sight, smallest: Floats) -> list[str]:
+        if not self.offers:
+            return []
+        # Meters that see nothing tell nothing of what the monitor needs.
+        known = (smallest * sight.strengths[:, 0])[(smallest <= self._largest) & ~self._is_trip]
+        needed = float(np.median(known) if len(known) else np.exp(USUAL.limit)) ** 2
+        normal, offers = normal_of(self.survey, meters), list(map(self._places, self.offers.values()))
+        chosen = proposals(self.events, normal, self._places(self.present), offers, self.sizes, needed)
+        return [list(self.offers)[offer] for offer in islice(chosen, self._add)]
+
+    def _stages(self, first: Stage) -> Iterator[Stage]:
+        """Before the first purchase, and after each.
+
+        The monitor is tried only on the first and the last. Between them, an event's smallest size has come as far as
+        its strength, so that the scatter of further trials does not hide what each meter gains.
+        """
+        yield first
+        if not self.bought:
+            return
+        last, share = self._stage(self.present + self.added), np.zeros(len(self.sizes))
+        start, end = (np.log(stage.sight.strengths[:, 0]) for stage in (first, last))
+        for names in list(accumulate((self.offers[one] for one in self.bought), initial=self.present))[1:-1]:
+            sight = self._sight(names)
+            share = np.clip((np.log(sight.strengths[:, 0]) - start) / np.maximum(end - start, 1e-9), share, 1)
+            yield Stage(sight, first.smallest ** (1 - share) * last.smallest**share)
+        yield last
+
+    def _places(self, names: Sequence[str]) -> Integers:
+        return self._columns.get_indexer(names)
+
+    def _sight(self, names: Sequence[str]) -> Sight:
+        return Sight(self.events, self._places(names), normal_of(self.survey, names))
+
+    def _stage(self, names: Sequence[str]) -> Stage:
+        """The monitor is tried on the quiet readings of these meters, with a signature added."""
+        scenario = with_meters(self._quiet, self.grid, self.present, names[len(self.present) :])
+        run, sight = QuietRun(scenario, self._plugins, [self.monitor], self.survey), self._sight(names)
+        rows, places = np.flatnonzero(self.events.table["all"] & ~self._is_trip), self._places(names)
+        steps, readings = min(scenario.max_delay, scenario.steps - scenario.baseline), self.survey.measurements
+        readings = readings.drop(columns=self._further.difference(names))
+        columns, starts = readings.columns.get_indexer(names), run.calm_starts(steps)
+        self.false_alarms_per_1000 = run.false_alarms_per_1000
+
+        def is_found(progress: float, row: int, size: float) -> bool:
+            move, start = np.zeros(readings.shape[1]), starts[int(progress * len(starts))]
+            move[columns] = size * self.events.moves[rows[row], places]
+            return bool(run.trial(readings[start : start + steps] + move))
+
+        random = random_stream(scenario.seed, "trials")
+        sensitivity = sensitivity_of(sight.strengths[rows], self._largest[rows], is_found, random)
+        return Stage(sight, sensitivity.smallest(sight.strengths))
+
+    def _figures(self, sight: Sight, smallest: Floats, with_names: bool) -> pd.DataFrame:
+        """A row for each event. Its group is given by the places of its rivals, the most alike first."""
+        table = self.events.table
+        counts, groups = np.zeros(len(table), int), np.full(len(table), None)
+        for rows, cosines, alike in sight.groups(self.sizes):
+            counts[rows] = alike.sum(axis=1)
+            for place, row in enumerate(rows.tolist()) if with_names else ():
+                groups[row] = rows[alike[place]][np.argsort(-cosines[place, alike[place]], kind="stable")]
+        return table.assign(
+            smallest_mw=np.where(smallest <= self._largest, smallest * self._units, np.nan),
+            size_mw=self.sizes * self._units,
+            found=smallest <= self.sizes,
+            group_size=counts,
+            group=groups,
+        )

@@ -1,0 +1,132 @@
+"""What some meters can see of each load step, fault and trip, and which of those they cannot tell apart."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from gridsentry.base.arrays import Flags, Floats, Integers
+from gridsentry.base.limits import MAX_SIGNATURE_NUMBERS, check_limit
+from gridsentry.base.seeds import random_stream
+from gridsentry.diagnosis.findings import LEAST_ODDS, TEMPERING
+from gridsentry.location.atlas import COMMON_ERROR
+from gridsentry.location.outline import Outline
+from gridsentry.location.response import Response
+from gridsentry.location.signatures import FAULT, LOAD, TRIP, Signatures
+from gridsentry.location.terminals import Terminals
+from gridsentry.location.whitener import Whitener
+from gridsentry.normal.covariance import Covariance
+from gridsentry.simulation.effects import PHASES
+
+KINDS = {LOAD: "load_step", FAULT: "line_fault", TRIP: "line_trip"}
+# Signatures are worked on in blocks of this many numbers.
+BLOCK_NUMBERS = 2_000_000
+# The angles between signatures are measured in a random sketch of at most so many dimensions.
+SKETCH = 256
+# Two trips differ if one would have to be this many times its size to pass for the other.
+TRIP_RATIO = 3.0
+
+
+class Events(NamedTuple):
+    """`table` has the `kind`, `element`, `bus` and `phases` of each, and whether those are `all` or the `fewest`.
+
+    `moves` has its signature: for 1 MW, or for a trip at the nominal loads. That is NaN for a trip without a solution.
+    """
+
+    table: pd.DataFrame
+    moves: Floats
+
+    def rivals(self) -> Iterator[Integers]:
+        """The sets of events that may be confused: of one kind, and on the same few phases."""
+        table = self.table[self.table["fewest"]]
+        for _, rows in table.groupby(["kind", table["phases"].where(table["kind"] != KINDS[TRIP], "")]):
+            yield rows.index.to_numpy()
+
+
+class Normal(NamedTuple):
+    """The meters in normal operation: the covariance of a step's estimate, and each one's standard deviation."""
+
+    covariance: Covariance
+    spreads: Floats
+
+    def of(self, meters: Integers) -> "Normal":
+        covariance = Covariance(self.covariance.variances[meters], self.covariance.directions[meters])
+        return Normal(covariance, self.spreads[meters])
+
+
+def usual_events(response: Response, meters: Sequence[str]) -> Events:
+    outline, terminals, rows, parts = response.outline, Terminals(response.outline, response.point, meters), [], []
+    most = (len(outline.live) + 2 * int(outline.is_line.sum())) * (1 if outline.is_balanced else 3)
+    remedy = "Name fewer `candidates`, or plan for one area of the grid."
+    check_limit("events times meters", most * len(meters), MAX_SIGNATURE_NUMBERS, remedy)
+    # Neighbours share their lines, so they go into one block.
+    buses, seen = outline.tree[0][np.isin(outline.tree[0], outline.live)], set[tuple[str, str, str]]()
+    for block in np.array_split(buses, 1 + len(buses) * len(meters) * outline.bus_phases.shape[1] // BLOCK_NUMBERS):
+        for family in Signatures(response, terminals, block, usual=True).families(list(KINDS)):
+            keys = [(family.kind, element, family.phases) for element in family.elements]
+            is_new = np.array([key not in seen for key in keys])
+            seen.update(keys)
+            parts.append(family.along[is_new].astype(np.float32))
+            rows += [
+                _row(outline, *key, place) for key, place, new in zip(keys, family.places, is_new, strict=True) if new
+            ]
+    table = pd.DataFrame(rows, columns=["kind", "element", "phases", "place", "bus", "all"])
+    counts = table["phases"].str.len()
+    table["fewest"] = counts == counts.groupby([table["kind"], table["element"]]).transform("min")
+    moves = np.empty((len(table), len(meters)), np.float32)
+    for stop in np.cumsum(list(map(len, parts)))[::-1].tolist():
+        # One by one, so that they are never held twice.
+        part = parts.pop()
+        moves[stop - len(part) : stop] = part
+    return Events(table, moves)
+
+
+def _row(outline: Outline, kind: str, element: str, phases: str, place: int) -> tuple[object, ...]:
+    own = (outline.bus_phases if kind == LOAD else outline.branch_phases)[place]
+    letters = "" if outline.is_balanced else phases or "".join(np.array(list(PHASES))[own])
+    return KINDS[kind], element, letters, place, place if kind == LOAD else outline.ends[place, 1], not phases
+
+
+class Sight:
+    """The events as these `meters` see them, which are places among the columns of their moves.
+
+    `strengths` has three measures for each event, in deviations: √(sᵀΣ⁻¹s); that in the one channel that shows it best,
+    given all others; and the same of the raw readings. The smallest size that a monitor finds goes with their inverse.
+    """
+
+    def __init__(self, events: Events, meters: Integers, normal: Normal) -> None:
+        self._events, whiten, random = events, Whitener(normal.covariance), random_stream(0, "sketch")
+        buckets = random.permutation(len(meters)) % SKETCH
+        sketch = sparse.csr_array((random.choice([-1.0, 1.0], len(meters)), (np.arange(len(meters)), buckets)))
+        strengths, directions, deviations = [], [], np.sqrt(whiten.precisions)
+        for block in np.array_split(events.moves, 1 + len(events.moves) * len(meters) // BLOCK_NUMBERS):
+            white = whiten(moves := np.nan_to_num(block[:, meters]))
+            by_channel = (np.abs(whiten.transposed(white)) / deviations, np.abs(moves) / normal.spreads)
+            strengths.append([np.linalg.norm(white, axis=1), *(one.max(axis=1) for one in by_channel)])
+            small = white @ sketch
+            directions.append((small / (np.linalg.norm(small, axis=1, keepdims=True) + 1e-300)).astype(np.float32))
+        self.strengths, self._directions = np.hstack(strengths).T + 1e-30, np.vstack(directions)
+
+    def groups(self, sizes: Floats) -> Iterator[tuple[Integers, Floats, Flags]]:
+        """For each set of rivals, with a row for each at its size: the cosines, and which others it may pass for."""
+        for rows in self._events.rivals():
+            cosines, strengths = (
+                self._directions[rows] @ self._directions[rows].T,
+                self.strengths[rows, 0] * sizes[rows],
+            )
+            np.fill_diagonal(cosines, 2)
+            alike = separation(strengths[:, None].astype(np.float32) ** 2, cosines) < 1
+            if self._events.table["kind"].iat[rows[0]] == KINDS[TRIP]:
+                reach = np.sqrt(-2 * np.log(LEAST_ODDS) * TEMPERING)
+                alike &= (strengths[:, None] < TRIP_RATIO * strengths + reach) & (
+                    strengths < TRIP_RATIO * strengths[:, None] + reach
+                )
+            yield rows, cosines, alike
+
+
+def separation(energies: Floats, cosines: Floats) -> Floats:
+    """For an event of this χ², and a rival's signature at this angle to its own: under 1, the rival is in its group."""
+    limits = -2 * np.log(LEAST_ODDS) * (TEMPERING + COMMON_ERROR**2 * energies)
+    return (energies / limits).astype(cosines.dtype) * (1 - np.clip(cosines, 0, 1) ** 2)
