@@ -12,7 +12,7 @@ Every value is escaped, so users' text needs no care.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -45,6 +45,11 @@ class Table:
     note: str = ""
     numbers_from: int | None = None
     unfolded: int = ROWS_UNFOLDED
+
+    @cached_property
+    def is_filled(self) -> list[bool]:
+        """Whether each column holds anything. The others are not shown."""
+        return [not self.rows or any(row[column] != "" for row in self.rows) for column in range(len(self.header))]
 
 
 def render_page(template: Path, title: str, subtitle: str = "", **values: object) -> str:
