@@ -91,7 +91,7 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def section(case: str, study: Sweep) -> str:
-    budget = load_scenario(case).alarm_budget_per_1000
+    budget = load_scenario(case).resolved_budget["alarm_budget_per_1000"]
     league = league_figures(study, budget)
     first, design = next(iter(league.values())), study.design
     facts = (

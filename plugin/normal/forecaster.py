@@ -282,6 +282,10 @@ class Forecaster:
         elif self.sudden:
             self.suspect()
 
+    def _is_at_fault(self) -> bool:
+        """The baseline is normal. If it keeps surprising the model, those were no jumps, and must be learnt."""
+        return not self.trusted_until and bool((self.history.read & ~self.history.normal).sum() > 2 * AGES)
+
     def _is_busy(self) -> bool:
         """Whether the next step may need more than a forecast."""
         gaps = self._blind_steps or self._missing.watchful
@@ -309,7 +313,7 @@ class Forecaster:
             self._hand_out(jump.total)
         if self._patience:
             self._patience -= 1
-            if not self._patience and self.steps.strongest()[0] > CLEAR * self.level:
+            if not self._patience and self.steps.strongest()[0] > CLEAR * self.level and not self._is_at_fault():
                 self.restart(age := self.steps.likeliest_age(), None)
                 self.history.leave_out(age + 1)
         if now >= self._refit_time and self.learning:
@@ -380,9 +384,8 @@ class Forecaster:
             rows, _, seams = history.normal_rows()
             rows = joined(rows, seams, self.model)
             model = fit_model(rows, self.profile, None if welcome else self.model.noise)
-            self._use(
-                Filter(model, exponential_means(rows) + self.offset) if welcome else self.filter.with_model(model)
-            )
+            anew = welcome or self._is_at_fault()
+            self._use(Filter(model, exponential_means(rows) + self.offset) if anew else self.filter.with_model(model))
         known = history.normal.sum()
         steps = max(int(known * np.interp(known * len(self._names), REFIT_READINGS, REFIT_GROWTHS)), MIN_REFIT_STEPS)
         self._refit_steps = steps if self.is_scored else min(IDLE_PACE * steps, MAX_STEPS)

@@ -289,3 +289,9 @@ def test_the_onset_of_a_step_in_many_channels_is_its_own_step():
     for values in background()[600:603] + np.outer([0, 0, 1], np.linspace(-40, 40, CHANNELS)):
         follower.advance(values, values)
     assert follower.steps.likeliest_age() == 0
+
+
+def test_a_baseline_that_keeps_surprising_the_first_model_is_still_learnt():
+    rows = background()
+    rows[220:, PLACE] += 300 * np.sin(0.1 * np.arange(STEPS - 220))
+    assert_one(detections(with_event(30 * ON, 3, rows)), 2, "meter 3")
