@@ -13,8 +13,8 @@ import pandas as pd
 from benchmarks import peers
 from gridsentry.base.wording import figure_text
 from gridsentry.cases import Sweep, load_scenario, sweep
+from gridsentry.cases.sweeps.credits import credit_notes
 from gridsentry.cases.sweeps.league import flaws_of, standings
-from gridsentry.cases.sweeps.shared_estimator import shared_estimator_notes
 from gridsentry.cases.sweeps.wording import TITLES, applicable, figure
 from gridsentry.monitors.kinds import MONITOR_KINDS
 
@@ -99,7 +99,7 @@ def section(case: str, study: Sweep) -> str:
         f"{design.first_seed + design.seeds - 1}. The budget is {budget:g} per 1000."
     )
     lost = list(losses(league, budget))
-    parts = [f"### `{case}`", facts, "\n".join(table_lines(league)), *shared_estimator_notes(study.folder, design)]
+    parts = [f"### `{case}`", facts, "\n".join(table_lines(league)), *credit_notes(study.folder, design)]
     return "\n\n".join(parts + (["Where ours lose:", "\n".join(lost)] if lost else [])) + "\n"
 
 

@@ -80,8 +80,8 @@ def _close(saved: Sweep, report: bool) -> None:
     from gridsentry.base.wording import printable
     from gridsentry.cases.launcher.closing import ROWS_SHOWN
     from gridsentry.cases.launcher.terminal import print_flaws, print_table
+    from gridsentry.cases.sweeps.credits import credit_notes
     from gridsentry.cases.sweeps.folder import TABLE
-    from gridsentry.cases.sweeps.shared_estimator import shared_estimator_notes
     from gridsentry.cases.sweeps.wording import league_flaws, league_text
 
     opening = f" Open {saved.write_report()}" if report else ""
@@ -94,7 +94,7 @@ def _close(saved: Sweep, report: bool) -> None:
             keys=len(shown[0][0].group) + 1,
         )
         print_flaws(league_flaws(shown))
-    for note in shared_estimator_notes(saved.folder, saved.design):
+    for note in credit_notes(saved.folder, saved.design):
         click.echo(f"\n{printable(note)}")
     click.echo(f"\nSaved in {saved.folder}" + (f".{opening}" if report else ""))
     failures = saved.failures()

@@ -28,7 +28,7 @@ COLUMNS = ["trial", "kind", "element", "phases", "size_mw", "found", "predicted_
 PAUSE_STEPS = 4
 
 
-def sample_of(rows: pd.DataFrame, random: np.random.Generator) -> pd.DataFrame:
+def sample_of(rows: pd.DataFrame, effort: float, random: np.random.Generator) -> pd.DataFrame:
     """From a row for each event of `Events`, with its `smallest_mw`, `found`, `size_mw` and `group_size`."""
     is_trip, is_fault = (rows["kind"] == KINDS[kind] for kind in (TRIP, FAULT))
     steps = rows[rows["all"] & ~is_trip & rows["smallest_mw"].notna()]
@@ -40,7 +40,9 @@ def sample_of(rows: pd.DataFrame, random: np.random.Generator) -> pd.DataFrame:
         PLACED: rows[is_fault & rows["fewest"] & rows["found"]],
     }
     drawn = [
-        pool.sample(COUNTS[name], replace=len(pool) < COUNTS[name], random_state=random).assign(trial=name)
+        pool.sample(count := round(effort * COUNTS[name]), replace=len(pool) < count, random_state=random).assign(
+            trial=name
+        )
         for name, pool in pools.items()
         if len(pool)
     ]

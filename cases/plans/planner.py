@@ -31,6 +31,8 @@ from gridsentry.location.signatures import TRIP
 USUAL_LOADS = 3
 # So many steps after the baseline are simulated, if the scenario has them.
 WATCHED_STEPS = 700
+# The monitor's trials. A grid of more buses than this gets half as many, and half the check.
+TRIALS, LARGE_GRID = 200, 1000
 
 
 class Stage(NamedTuple):
@@ -66,6 +68,7 @@ class Planner:
         model, exact = engine.model(0.0, scenario.seed), scenario.model_copy(update={"model_error": 0.0})
         self._responses: Responses = ModelResponses(model) if model else engine_responses(exact)
         self.grid, self.outline = engine.grid, self._responses.of([], {}).outline
+        self._effort = 1 if len(self.outline.buses) <= LARGE_GRID else 1 / 2
         self.offers = offers_of(engine, self.outline, self.present, candidates) if add else {}
 
     def run(self) -> None:
@@ -85,7 +88,7 @@ class Planner:
             self._figures(*stage, len(self.bought) == number) for number, stage in enumerate(self._stages(first))
         ]
         final = with_meters(self._quiet, self.grid, self.present, self.added)
-        sample = sample_of(self.figures[-1], random_stream(final.seed, "check"))
+        sample = sample_of(self.figures[-1], self._effort, random_stream(final.seed, "check"))
         self.check = checked(final, self._plugins, self.monitor, self.grid, sample)
 
     def _set_sizes(self, nominal_mva: Floats, flows: pd.DataFrame) -> None:
@@ -153,7 +156,9 @@ class Planner:
             return bool(run.trial(readings[start : start + steps] + move))
 
         random = random_stream(scenario.seed, "trials")
-        sensitivity = sensitivity_of(sight.strengths[rows], self._largest[rows], is_found, random)
+        sensitivity = sensitivity_of(
+            sight.strengths[rows], self._largest[rows], is_found, round(self._effort * TRIALS), random
+        )
         return Stage(sight, sensitivity.smallest(sight.strengths))
 
     def _figures(self, sight: Sight, smallest: Floats, with_names: bool) -> pd.DataFrame:

@@ -15,7 +15,6 @@ from scipy.special import expit, logit, softmax
 from gridsentry.base.arrays import Floats
 
 FOUND_SHARE = 0.8
-TRIALS = 200
 # Whatever its size, an event is found by chance, or missed, this often.
 CHANCE = 0.02
 # Trials scatter about the limit by this deviation of the logarithm.
@@ -43,18 +42,19 @@ def sensitivity_of(
     strengths: Floats,
     largest: Floats,
     is_found: Callable[[float, int, float], bool],
+    trials: int,
     random: np.random.Generator,
 ) -> Sensitivity:
     """`is_found` gets the share of the trials so far, a row of `strengths`, and a size up to its `largest`."""
     likelihood, estimate = np.zeros((len(_WEIGHTS), len(_SLOPES), len(_LIMITS))), USUAL
-    for trial in range(TRIALS):
+    for trial in range(trials):
         sizes = estimate.smallest(strengths) * np.exp(SCATTER * (random.standard_normal() - 1 / 2))
         possible = np.flatnonzero(sizes <= largest)
         row = int(random.choice(possible) if len(possible) else np.argmin(sizes / largest))
         size = min(sizes[row], largest[row])
         beyond = (_WEIGHTS @ np.log(size * strengths[row]))[:, None, None] - _LIMITS
         chances = CHANCE + (1 - 2 * CHANCE) * expit(_SLOPES[:, None] * beyond + logit(FOUND_SHARE))
-        likelihood += np.log(chances if is_found(trial / TRIALS, row, size) else 1 - chances)
+        likelihood += np.log(chances if is_found(trial / trials, row, size) else 1 - chances)
         posterior = softmax(likelihood)
         estimate = Sensitivity(posterior.sum(axis=(1, 2)) @ _WEIGHTS, float(posterior.sum(axis=(0, 1)) @ _LIMITS))
     return estimate

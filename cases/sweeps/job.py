@@ -106,6 +106,8 @@ def _run(job: Job, scratch: Path) -> dict[str, bytes]:
     from gridsentry.cases.scenario.overrides import overridden
     from gridsentry.cases.scenario.schema import Scenario
     from gridsentry.cases.scenario.sections import validated
+    from gridsentry.cases.sweeps.alone import found_alone
+    from gridsentry.cases.sweeps.runs import ALONE
 
     if job.release != __version__:
         raise InputError(f"A worker has gridsentry {__version__}, not {job.release}. Install one release everywhere.")
@@ -128,6 +130,8 @@ def _run(job: Job, scratch: Path) -> dict[str, bytes]:
     with threadpool_limits(1):
         study.run()
         result = study.result()
+        if (alone := found_alone(scenario, plugins, result)) is not None:
+            result.tables[ALONE] = alone
     originals = {key: _value(job.scenario, key) for key in copies}
     result.scenario = validated(Scenario, overridden(study.scenario.model_dump(exclude_none=True), originals)).to_toml()
     folder = result.save(scratch / "run", report=False)

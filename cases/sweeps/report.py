@@ -12,8 +12,8 @@ from gridsentry.base.wording import counted
 from gridsentry.cases.sweeps import plots
 from gridsentry.cases.sweeps.bootstrap import FEW_SEEDS
 from gridsentry.cases.sweeps.contenders import Contender, is_event_key
+from gridsentry.cases.sweeps.credits import credit_notes
 from gridsentry.cases.sweeps.league import PER_1000
-from gridsentry.cases.sweeps.shared_estimator import shared_estimator_notes
 from gridsentry.cases.sweeps.sizes import DETECTABLE_SHARE
 from gridsentry.cases.sweeps.table import run_rows
 from gridsentry.cases.sweeps.thresholds import AS_RUN
@@ -82,7 +82,7 @@ def _notices(sweep: Sweep, everyone: Sequence[Contender], failed: int) -> Iterat
             f"{counted(failed, 'run')} failed: see the end of this page. A monitor's figures leave out the runs "
             "that it did not finish, so they may not be of the same seeds as another's."
         )
-    yield from shared_estimator_notes(sweep.folder, design)
+    yield from credit_notes(sweep.folder, design)
     if any(one.tally.events.total() < one.tally["events"].sum() for one in everyone):
         yield (
             "Some events start so close together that one's alarm may find another. The league counts them, but the "

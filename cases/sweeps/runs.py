@@ -15,6 +15,9 @@ from gridsentry.results.records import HITS
 from gridsentry.results.run_folder import read_detections
 from gridsentry.results.scoring import Scorer
 
+# Among a run's tables: the load steps that were tried again, each by itself.
+ALONE = "found_alone"
+
 
 class Logs(NamedTuple):
     """`hits` holds the rows of `Result.hits`, with None where a cell is empty.
@@ -26,6 +29,7 @@ class Logs(NamedTuple):
     hits: list[dict[str, Any]]
     scores: pd.DataFrame
     losses: pd.DataFrame
+    alone: list[dict[str, Any]]
 
 
 def read_logs(path: Path, summary: dict[str, Any]) -> Logs:
@@ -38,7 +42,8 @@ def read_logs(path: Path, summary: dict[str, Any]) -> Logs:
         found = pd.read_csv(path / DETECTIONS, usecols=["start", "peak_score"])
         unscored = found["peak_score"].isna()
         losses = read_detections(path, summary)[unscored] if unscored.any() else found[:0].assign(monitor="")
-        return Logs(pd.read_csv(path / TRUTH), hits.to_pylist(), _read(path / SCORES).to_pandas(), losses)
+        alone = _read(path / name).to_pylist() if (name := saved_tables(summary).get(ALONE)) else []
+        return Logs(pd.read_csv(path / TRUTH), hits.to_pylist(), _read(path / SCORES).to_pandas(), losses, alone)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"The run in {path} is damaged: {error}. Delete it, and repeat the sweep's command.") from None
 

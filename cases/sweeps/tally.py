@@ -129,7 +129,8 @@ class _Evidence:
 
     def __init__(self, path: Path, summary: dict[str, Any]) -> None:
         self._summary = summary
-        truth, self._hits, self._scores, self._losses = read_logs(path, summary)
+        truth, self._hits, self._scores, self._losses, tried = read_logs(path, summary)
+        self._found_alone = {(row["monitor"], row["event"]): row["found"] for row in tried}
         steps, scorer = self._scores.index.to_numpy(), scorer_of(summary, truth)
         self._quiet = scorer.is_quiet(steps)
         starts = np.sort(truth["start"].to_numpy(np.int64))
@@ -166,4 +167,6 @@ class _Evidence:
             size, found = 0 if pd.isna(event.size) else abs(event.size), event.event in hits
             tally.events[Event(event.kind, event.unit or "", float(f"{size:.3g}")), found] += 1
             if (event.kind, event.unit) == ("load_step", "MW"):
-                tally.steps[event.element, float(f"{size:.2g}"), found] += 1
+                tally.steps[
+                    event.element, float(f"{size:.2g}"), self._found_alone.get((monitor, event.event), found)
+                ] += 1

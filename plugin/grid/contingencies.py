@@ -27,7 +27,7 @@ class NominalFlow:
     def __init__(self, network: Network, level: float = 1.0) -> None:
         self._network, self._points = network, SetPoints(network)
         self._equations, self._live = Equations(network, self._points.rows), np.tile(network.supplied, 2)
-        self._level, self.state = level, network.flat_state()
+        self.level, self.state = level, network.flat_state()
         self._targets = self._points.nominal * np.where(self._points.is_power, level, 1)
         for _ in range(MAX_ITERATIONS):
             mismatch = self._equations.difference(self._targets, self._equations.values(self.state))
@@ -50,7 +50,7 @@ class NominalFlow:
         """
         moves = [np.zeros((len(meters.rows), 0))]
         for first in range(0, len(elements), OUTAGES_AT_ONCE):
-            outages = _Outages(self._network, self._points, elements[first : first + OUTAGES_AT_ONCE], self._level)
+            outages = _Outages(self._network, self._points, elements[first : first + OUTAGES_AT_ONCE], self.level)
             states, lost = self._solve(outages)
             moved = meters.values_of_many(np.nan_to_num(states, nan=1)) - meters.values(self.state)[:, None]
             powers = (lost[:, :2] + 1j * lost[:, 2:]) * (outages.branches >= 0)[:, None]

@@ -16,13 +16,18 @@ from gridsentry.location.naming import finding_of
 from gridsentry.location.places import Gazetteer
 from gridsentry.location.recent import Measure
 from gridsentry.location.response import Response
-from gridsentry.location.signatures import Signatures
+from gridsentry.location.signatures import LOAD, Signatures
 from gridsentry.location.terminals import NOWHERE, Terminals
+from gridsentry.normal.covariance import Covariance
 from gridsentry.protocol import Finding
 
 # A signature does not know the loads of the hour, nor the true gains and impedances. So it is wrong by the first share
 # at each terminal, and by the second as a whole, however many meters see it.
 CHANNEL_ERROR, COMMON_ERROR = 0.02, 0.02
+# A current that doubles may turn, so that its size is off by this share.
+CURRENT_ERROR = 0.15
+# An event's reactive losses are up to this many times its power, times the fall of the voltage.
+LOSS_SHARE = 3.0
 # The log odds against a meter that goes dark for no reason.
 DARK_ODDS = 7.0
 # Silent meters are put down to a trip if that is this likely.
@@ -31,8 +36,10 @@ TRIP_NOT_LINK = 0.8
 MISFIT, MOVED = 0.25, 3.0
 # Noise may have up to this many times the variance that the model gives it, as so many channels can show.
 NOISIER, TELLING_CHANNELS = 2.0, 20
-# The signatures at hand cover at most so many buses times meters. A larger grid is searched by regions.
-MOST_CELLS, FEWEST_BUSES, SEARCHES = 200_000, 24, 3
+# A grid of more buses times meters than the first number is searched by regions of the second.
+MOST_CELLS, REGION_CELLS, FEWEST_BUSES, SEARCHES = 600_000, 150_000, 24, 3
+# The first region is found among so many times as many buses.
+SCREENED = 8
 
 
 class Match(NamedTuple):
@@ -48,8 +55,8 @@ class Atlas:
     def __init__(self, response: Response, meters: Sequence[str]) -> None:
         self._response, self._outline, self._meters = response, response.outline, list(meters)
         cells = len(meters) * self._outline.bus_phases.shape[1] ** 2
-        self._most_buses = min(response.most_buses, max(MOST_CELLS // cells, FEWEST_BUSES))
-        self._is_whole = len(self._outline.live) <= self._most_buses
+        self._most_buses = min(response.most_buses, max(REGION_CELLS // cells, FEWEST_BUSES))
+        self._is_whole = len(self._outline.live) <= min(response.most_buses, max(MOST_CELLS // cells, FEWEST_BUSES))
         # The hypotheses at hand, and the buses whose neighbours are all among them.
         self._region: Hypotheses | None = None
         self._core: set[int] = set()
@@ -69,11 +76,12 @@ class Atlas:
         move = np.where(used, move, 0)
         # The curvature of the power flow grows with the fall of the voltage.
         curvature = np.abs(move[terminals.is_magnitude]).max(initial=0)
-        errors = np.hypot(CHANNEL_ERROR, curvature) * terminals.magnitudes(move)
+        turns = terminals.is_current * np.fmin(np.abs(move) / (np.abs(measure.before) + measure.noise), 1)
+        errors = (np.hypot(CHANNEL_ERROR, curvature) + CURRENT_ERROR * turns) * terminals.magnitudes(move)
         covariance = normal.inflated(errors**2 + 1e14 * ~used * normal.variances)
         evidence = np.abs(normal.channel_evidence(move)) * used
         if centre is None:
-            centre = int(terminals.bus[np.argmax((evidence + MOVED * darkness.dark) * (terminals.bus != NOWHERE))])
+            centre = NOWHERE if self._is_whole else self._first_guess(move, covariance, darkness)
         for _ in range(SEARCHES):
             hypotheses = self._hypotheses(centre)
             fit = hypotheses.fit(projections := hypotheses.project(move, covariance))
@@ -81,6 +89,11 @@ class Atlas:
             best = int(np.argmax(fit.odds + DARK_ODDS * dark))
             if self._is_whole or (centre := self._bus_of(hypotheses.elements[best])) in self._core:
                 break
+        if hypotheses.kinds[best] == LOAD and curvature > CHANNEL_ERROR:
+            # Its own reactive losses would make a large fault look like a load.
+            losses = LOSS_SHARE * curvature * fit.sizes[best] * hypotheses.across(best)
+            covariance = covariance.inflated(directions=[losses])
+            fit = hypotheses.fit(projections := hypotheses.project(move, covariance))
         left, energy = move - hypotheses.signature(fit, best), float(move @ covariance.solve(move))
         noise, excess = _noise_and_excess(energy - fit.explained[best], covariance.channel_evidence(left), used)
         # What the best one leaves is taken as a further error in the channels that moved.
@@ -92,7 +105,7 @@ class Atlas:
             MISFIT * (energy - used.sum()), MOVED**2
         ):
             return Match(Finding(diagnosis=UNKNOWN), max(odds, 0), centre)
-        found = finding_of(hypotheses, fit, terminals, self.gazetteer)
+        found = finding_of(hypotheses, fit, terminals, self.gazetteer, self._response.point.level)
         if not len(silent := terminals.bus[darkness.dark & measure.is_silent]):
             return Match(found, odds, centre)
         # The link to these meters may have failed instead, though seldom that to several stations at once.
@@ -102,14 +115,28 @@ class Atlas:
         found = replace(found, probability=found.probability and share * found.probability)
         return Match(found, odds - link, centre, darkened >= len(silent) and share > TRIP_NOT_LINK)
 
+    def _first_guess(self, move: Floats, covariance: Covariance, darkness: Darkness) -> int:
+        """The dark bus that is nearest to the supply, or else that at which a load step fits best."""
+        order = self._outline.tree[0]
+        if len(dark := order[np.isin(order, self._terminals.bus[darkness.dark & self._terminals.is_magnitude])]):
+            return int(dark[0])
+        odds = self._screen.fit(self._screen.project(move, covariance)).odds
+        return self._bus_of(self._screen.elements[int(np.argmax(odds))])
+
+    @cached_property
+    def _screen(self) -> Hypotheses:
+        """Load steps at buses from all over the grid."""
+        live, count = self._outline.live, min(SCREENED * self._most_buses, self._response.most_buses)
+        signatures = Signatures(self._response, self._terminals, live[:: -(-len(live) // count)])
+        return Hypotheses(self._outline, signatures.families([LOAD]), self._meters)
+
     def _hypotheses(self, centre: int) -> Hypotheses:
-        """Those of all buses, or else of the nearest to the centre, and of some from all over the grid."""
+        """Those of all buses, or else of the nearest to the centre."""
         outline, buses = self._outline, self._outline.live
         if self._region is None or not (self._is_whole or centre in self._core):
             if not self._is_whole:
-                near = outline.outwards(np.array([max(centre, 0)]))[0][: self._most_buses * 3 // 4]
-                self._core = {centre, *near[: len(near) // 3].tolist()}
-                buses = np.intersect1d(buses, np.append(near, buses[:: 4 * len(buses) // self._most_buses + 1]))
+                near = outline.outwards(np.array([centre if centre >= 0 else buses[0]]))[0][: self._most_buses]
+                self._core, buses = {centre, *near[: len(near) // 2].tolist()}, np.intersect1d(buses, near)
             families = Signatures(self._response, self._terminals, buses).families()
             self._region = Hypotheses(outline, families, self._meters)
         return self._region

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
@@ -22,6 +23,7 @@ from gridsentry.simulation.tables import locate
 
 # One block asks about so many places, each in two steps of its own.
 PORTS_AT_ONCE = 24
+_IS_UNBALANCE = re.compile(r"\.(i_n_\w*ka|unbalance_percent)$")
 _CONNECTIONS = dict(zip(PHASES, np.eye(3, dtype=complex), strict=True)) | BETWEEN_PHASES
 
 
@@ -54,7 +56,8 @@ class EngineResponse:
 
     @cached_property
     def point(self) -> OperatingPoint:
-        outline, offered = self.outline, set(self._engine.channels())
+        # The size of a sum that is nearly nothing has no slope.
+        outline, offered = self.outline, {name for name in self._engine.channels() if not _IS_UNBALANCE.search(name)}
         flows = [
             f"{branch}.{symbol}_{phase}_{side}_{unit}"
             for branch in outline.branches

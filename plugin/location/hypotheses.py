@@ -118,6 +118,9 @@ class Hypotheses:
             self._along[self._pairs[which]] + fit.shapes[which] * self._across[self._pairs[which]]
         )
 
+    def across(self, which: int) -> Floats:
+        return self._across[self._pairs[which]]
+
     def darkened(self, fit: Fit, darkness: Darkness, readings: Floats) -> Integers:
         """How many of the dark meters each one explains. `readings` are those at the nominal loads."""
         dark, is_meter = np.flatnonzero(darkness.dark), self.kinds == METER

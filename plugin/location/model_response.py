@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from gridsentry.base.arrays import Complexes, Floats, Integers
+from gridsentry.base.errors import InputError
 from gridsentry.channels import parse_channel
 from gridsentry.grid.contingencies import NominalFlow
 from gridsentry.grid.equations import Equations, Place, Row, end_powers
@@ -21,6 +23,8 @@ from gridsentry.location.response import OperatingPoint
 
 # Outages are also solved at this share of the nominal powers.
 LIGHT_LOAD = 0.7
+# The shares of them at which a solution is sought.
+LEVELS = (1.0, 0.5, 0.2)
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class ModelResponse:
         powers = end_powers(network, network.admittances, state)[network.closed]
         flows[: len(powers), :, 0] = powers * network.model.base_mva
         readings = np.where(known, scales @ equations.values(state), np.nan)
-        return OperatingPoint(readings, flows, np.ones(len(self.outline.buses), bool))
+        return OperatingPoint(readings, flows, np.ones(len(self.outline.buses), bool), self._flow.level)
 
     def to_power(self, buses: Integers) -> Complexes:
         network, (equations, scales, _) = self._network, self._rows
@@ -60,15 +64,31 @@ class ModelResponse:
     def to_outage(self, elements: Sequence[str]) -> tuple[Floats, Floats]:
         equations, scales, _ = self._rows
         full, light = ((scales @ flow.moves_by_outage(elements, equations)).T for flow in (self._flow, self._light))
-        return np.where(np.isnan(full), light, full), np.nan_to_num(full - light) / (1 - LIGHT_LOAD)
+        own = self._lost_outputs(elements)
+        return own + np.where(np.isnan(full), light, full), own + np.nan_to_num(full - light) / (1 - LIGHT_LOAD)
+
+    def _lost_outputs(self, elements: Sequence[str]) -> Floats:
+        """A generator's active power is given, so no row of the equations shows that in its meter or its bus's."""
+        has_no_row, units = np.diff(self._rows[1].indptr) == 0, {unit.element: unit for unit in self.outline.units}
+        places = {name: place for place, name in enumerate(self._meters) if has_no_row[place]}
+        moves = np.zeros((len(elements), len(self._meters)))
+        for row, unit in enumerate(map(units.get, elements)):
+            for element, sign in ((unit.element, 1), (self.outline.buses[unit.bus], -1)) if unit else ():
+                if unit and (place := places.get(f"{element}.p_mw")) is not None:
+                    moves[row, place] = sign * self._flow.level * unit.power.real.sum()
+        return moves
 
     @cached_property
     def _flow(self) -> NominalFlow:
-        return NominalFlow(self._network)
+        """Loads are often saved at their ratings, which no grid carries all at once."""
+        for level in LEVELS[:-1]:
+            with suppress(InputError):
+                return NominalFlow(self._network, level)
+        return NominalFlow(self._network, LEVELS[-1])
 
     @cached_property
     def _light(self) -> NominalFlow:
-        return NominalFlow(self._network, LIGHT_LOAD)
+        return NominalFlow(self._network, LIGHT_LOAD * self._flow.level)
 
     @cached_property
     def _rows(self) -> tuple[Equations, sparse.csr_array, np.ndarray]:

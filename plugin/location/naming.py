@@ -29,8 +29,11 @@ DESCRIBED = 0.9
 VAGUE_POSITION = 0.25
 
 
-def finding_of(hypotheses: Hypotheses, fit: Fit, terminals: Terminals, gazetteer: Gazetteer) -> Finding:
-    """The first element is of the likeliest kind. Of those that fit alike, it lies most in the middle."""
+def finding_of(hypotheses: Hypotheses, fit: Fit, terminals: Terminals, gazetteer: Gazetteer, level: float) -> Finding:
+    """The first element is of the likeliest kind. Of those that fit alike, it lies most in the middle.
+
+    The signatures are those at this `level` of the nominal powers.
+    """
     chances = softmax(fit.odds)
     likely = np.argsort(-chances, kind="stable")[: np.count_nonzero(chances > LEAST_ODDS**2 * chances.max())]
     diagnoses = np.array([DIAGNOSES[kind] for kind in hypotheses.kinds[likely]])
@@ -54,7 +57,7 @@ def finding_of(hypotheses: Hypotheses, fit: Fit, terminals: Terminals, gazetteer
     # The loss of a transformer has no diagnosis.
     is_known = hypotheses.kinds[best] != TRIP or first.startswith("line.")
     is_placed = hypotheses.kinds[best] == FAULT and fit.shape_sigmas[best] < VAGUE_POSITION
-    size, unit = _size(hypotheses, best, float(fit.sizes[best]))
+    size, unit = _size(hypotheses, fit, best, level)
     return Finding(
         element=GROUP_SEPARATOR.join(group),
         diagnosis=diagnosis if is_known else UNKNOWN,
@@ -68,11 +71,13 @@ def finding_of(hypotheses: Hypotheses, fit: Fit, terminals: Terminals, gazetteer
     )
 
 
-def _size(hypotheses: Hypotheses, which: int, size: float) -> tuple[float | None, str | None]:
+def _size(hypotheses: Hypotheses, fit: Fit, which: int, level: float) -> tuple[float | None, str | None]:
     """As the event of its kind is given. A line's trip has none."""
-    kind = hypotheses.kinds[which]
+    kind, size, outline = hypotheses.kinds[which], float(fit.sizes[which]), hypotheses.outline
     if kind == UNIT:
-        return -size * float(hypotheses.outline.units[hypotheses.places[which]].power.real.sum()), "MW"
+        unit = outline.units[hypotheses.places[which]]
+        share = level * (1 + fit.shapes[which]) if outline.holds_voltage(unit.element) else 1
+        return -float(size * share * unit.power.real.sum()), "MW"
     if kind == METER:
         return size or None, unit_of(hypotheses.elements[which]) or None
     return (None, None) if kind == TRIP else (size, "Mvar" if kind == REACTIVE else "MW")

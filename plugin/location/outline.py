@@ -92,6 +92,9 @@ class Outline:
             usual[self.base_kv == level] = np.median(self.load_mw[loaded & (self.base_kv == level)])
         return usual
 
+    def holds_voltage(self, unit: str) -> bool:
+        return self.is_balanced and unit.startswith("gen.")
+
     def outwards(self, starts: Integers) -> tuple[Integers, Integers]:
         """The buses that can be reached from these, the nearest first, and from which bus each is reached."""
         root = len(self.buses)

@@ -20,6 +20,8 @@ class OperatingPoint(NamedTuple):
     flows: Complexes
     # For each bus, whether power can be drawn between a phase and the ground.
     grounded: Flags
+    # The share of the nominal powers at which all this holds.
+    level: float = 1.0
 
 
 class Response(Protocol):

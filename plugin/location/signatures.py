@@ -57,10 +57,14 @@ class Signatures:
         )
         self._branches = np.flatnonzero(is_branch & is_chosen[outline.ends].any(axis=1))
         self._units = [place for place, unit in enumerate(outline.units) if is_chosen[unit.bus] and not usual]
-        asked = np.union1d(buses, outline.ends[self._branches])
-        self._rows, self._moves = np.cumsum(np.isin(np.arange(len(is_chosen)), asked)) - 1, response.to_power(asked)
 
     def families(self, kinds: Sequence[str] = (LOAD, FAULT, TRIP, UNIT)) -> Iterator[Family]:
+        outline = self._outline
+        asked = np.union1d(self._buses, outline.ends[self._branches[: 0 if list(kinds) == [LOAD] else None]])
+        self._rows, self._moves = (
+            np.cumsum(np.isin(np.arange(len(outline.buses)), asked)) - 1,
+            self._response.to_power(asked),
+        )
         makers = {LOAD: self._loads, FAULT: self._faults, TRIP: self._trips, UNIT: self._unit_events}
         return (family for kind in kinds for family in makers[kind]() if len(family.places))
 
@@ -107,7 +111,7 @@ class Signatures:
         if not len(units):
             return
         names, buses, powers = map(np.array, zip(*(outline.units[unit] for unit in units), strict=True))
-        holds = np.char.startswith(names, "gen.") & outline.is_balanced
+        holds = np.array(list(map(outline.holds_voltage, names)))
         moves = self._response.to_outage(names[holds].tolist())
         yield Family(UNIT, "", names[holds].tolist(), units[holds], *moves)
         feeds = ~holds & np.array([outline.units[unit].delivers for unit in units]) & powers.any(axis=1)

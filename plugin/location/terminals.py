@@ -47,6 +47,7 @@ class Terminals:
             slopes[place] = slope * self.phases[place]
         self._slopes = slopes.conj()
         self.is_magnitude = self.measures == "vm_pu"
+        self.is_current = np.isin(self.measures.astype(str), CURRENTS)
         self.is_flow = np.isin(self.measures.astype(str), [*_SLOPES, *CURRENTS])
         kinds = np.unique(np.where(self.measures == "q_mvar", "p_mw", self.measures).astype(str), return_inverse=True)[
             1

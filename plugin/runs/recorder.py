@@ -182,6 +182,7 @@ class Recorder:
             grace_steps=observing.grace_steps,
             step_seconds=observing.step_seconds,
         )
+        result.summary["locate"] = bool(self._locate)
         result.summary["complete"] = seen == len(self._steps)
         for event, row in truths if result.summary["complete"] else ():
             if row is None:
