@@ -16,6 +16,9 @@ from gridsentry.cases.launcher.replay import given_keys, watching_options
 if TYPE_CHECKING:
     from gridsentry.cases.live.service import Status
 
+# As in a shell, after SIGPIPE.
+PIPE_CLOSED = 141
+
 
 @click.command(
     epilog="SOURCE is a CSV file that grows, - for standard input, mqtt://HOST:PORT/TOPIC (mqtts:// for TLS) or "
@@ -44,12 +47,13 @@ def watch(
     from gridsentry.cases.live import api
     from gridsentry.cases.plugins import load_plugins
 
-    stop = Event()
+    stop, failures = Event(), list[OSError]()
 
     def print_alert(alert: dict[str, Any]) -> None:
         try:
-            click.echo(json.dumps(alert), sys.stdout)
-        except BrokenPipeError:
+            _print(json.dumps(alert))
+        except OSError as error:
+            failures.append(error)
             stop.set()
 
     given, plugins = given_keys(**options) | overrides, load_plugins(plugin_files)
@@ -65,6 +69,17 @@ def watch(
             stop=stop,
             plugins=plugins,
         )
+    if failures:
+        click.echo(
+            f"Error: Alerts can no longer be written to standard output: {failures[0].strerror}. "
+            f"The last {len(failures)} are only in {state / 'alerts.jsonl'}.",
+            err=True,
+        )
+        sys.exit(PIPE_CLOSED if isinstance(failures[0], BrokenPipeError) else 1)
+
+
+def _print(line: str) -> None:
+    click.echo(line, sys.stdout)
 
 
 def status_text(status: "Status") -> str:

@@ -51,7 +51,7 @@ class Aligner:
         # For `late_steps`: the latest rows, and the times of the last few of them, which have not gone out.
         self._recent = Steps(np.zeros(0, np.int64), np.zeros((0, len(plan.channels))))
 
-    def add(self, arrivals: Sequence[Arrival], now: float) -> None:
+    def add(self, arrivals: Sequence[Arrival], now: float, is_idle: bool, is_over: bool) -> None:
         readings, tags, layout = [], None, self._of_few(())
         for arrival in arrivals:
             if arrival.tags is not tags:
@@ -65,7 +65,7 @@ class Aligner:
             if len(columns) or not tags:
                 assert arrival.time_ns is not None
                 readings.append(Reading(arrival.time_ns, columns, arrival.values[known]))
-        for reading in self.timekeeper.admit(readings, now):
+        for reading in self.timekeeper.admit(readings, now, is_idle, is_over):
             self._stepper.add(reading)
 
     def release(self, now: float, is_idle: bool, is_within_line: bool = False, is_over: bool = False) -> Steps:
@@ -81,8 +81,8 @@ class Aligner:
     def state(self) -> dict[str, Any]:
         return {"time": self.timekeeper.state(), "steps": self._stepper.state(), "recent": self._recent._asdict()}
 
-    def restore(self, saved: Mapping[str, Any]) -> None:
-        self.timekeeper.restore(saved["time"])
+    def restore(self, saved: Mapping[str, Any], now: float) -> None:
+        self.timekeeper.restore(saved["time"], now)
         self._stepper.restore(saved["steps"])
         self._recent = Steps(**saved["recent"])
 

@@ -125,6 +125,8 @@ def _address(source: str | PathLike[str] | Source) -> Source | Path | None:
             raise InputError("A source is the path of a CSV file, '-', an address or a `Source`. Else use `replay`.")
         return source
     scheme = re.match(r"(\w[\w.+-]+)://", str(source))
+    if scheme is None and re.search(r"(?i)^(mqtts?|c37118):|:[^/\\]*@", str(source)) and not Path(source).exists():
+        raise InputError("The source is neither a file nor an address. Write one like mqtt://USER@HOST:PORT/TOPIC.")
     if scheme is None:
         return None if source == "-" else Path(source).expanduser().absolute()
     if scheme[1].lower() == "c37118":

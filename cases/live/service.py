@@ -88,7 +88,7 @@ class Service:
                 saved["alerts"], [one for one in sentry.episodes if one.outcome == "open"] if sentry else []
             )
         if saved and sentry:
-            self._start(Plan(**saved["plan"]), sentry, saved["tables"]).restore(saved["aligner"])
+            self._start(Plan(**saved["plan"]), sentry, saved["tables"]).restore(saved["aligner"], time.monotonic())
             self._ready, self._step, self._learning.notes = (
                 Steps(**saved["ready"]),
                 saved["step"],
@@ -233,7 +233,7 @@ class Service:
             if self.plan and self.plan.clock == "arrival":
                 # Its times are labels, so only the numbers of the steps can show the gap.
                 self._step += int(max(time.time() - self._heard_at, 0) * SECOND / self.plan.period) + 1
-        aligner.add(arrivals, now)
+        aligner.add(arrivals, now, intake.is_idle, intake.is_over)
         steps = aligner.release(now, intake.is_idle, intake.is_within_line, intake.is_over)
         if len(self._ready.ticks):
             steps = Steps(np.append(self._ready.ticks, steps.ticks), np.vstack([self._ready.values, steps.values]))

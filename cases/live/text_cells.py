@@ -63,20 +63,27 @@ class Times:
         self._form, self._plan, self._options = form, plan, replace(options, time_column=only)
         self.context: list[Row] = []
         self.last = NO_TIME
+        # Another file may write its dates in another way.
+        self.may_differ = False
 
     def read(self, rows: Sequence[Row]) -> Ticks:
         """Each row holds the cells of the time columns. One that is no time like the others gets `NO_TIME`."""
         ticks = self._whole(rows)
+        if ticks is None and self.may_differ and self._plan.clock == "dates":
+            context, self.context = self.context, []
+            if (ticks := self._whole(rows)) is None:
+                self.context = context
         if ticks is None and len(rows) > 1:
             return np.append(self.read(rows[: len(rows) // 2]), self.read(rows[len(rows) // 2 :]))
         if ticks is None:
             return np.array([NO_TIME])
         self.context, self.last = [*self.context, *rows[-CONTEXT_ROWS:]][-CONTEXT_ROWS:], int(ticks[-1])
+        self.may_differ = False
         return ticks
 
     def _whole(self, rows: Sequence[Row]) -> Ticks | None:
         found = self._ticks(rows, self._options)
-        if found is None and self.context and self._options.dates is None:
+        if found is None and self.last != NO_TIME and self._options.dates is None:
             # Of the ways to read 05/06, the one that goes on from the last time is right.
             ways = [self._ticks(rows, replace(self._options, dates=order)) for order in DATE_ORDERS]
             return min((way for way in ways if way is not None), key=self._distance, default=None)

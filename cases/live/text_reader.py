@@ -4,6 +4,7 @@ import csv
 import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import compress
 from typing import Any
 
@@ -17,6 +18,7 @@ from gridsentry.cases.live.text_cells import NO_TIME, Times, cells_of, numbers_o
 from gridsentry.cases.live.text_format import TextFormat
 from gridsentry.cases.tables.cells import Cells, column_names, mask, tidy_name
 from gridsentry.cases.tables.clock import Ticks
+from gridsentry.cases.tables.delimited import SEPARATORS
 from gridsentry.cases.tables.layout import HEAD_ROWS, Row, find_layout, is_datum
 from gridsentry.cases.tables.numbers import GAP_WORDS
 from gridsentry.cases.tables.options import TableOptions
@@ -44,11 +46,12 @@ class TextReader:
         self._words: list[str] = []
         self._at_start = False
         self._tail: list[str] = []
+        self._reasons: set[str] = set()
         # Whether a header with other columns is refused: on a restart it shows another feed, and later a loss.
         self.refuses_missing = self.refuses_more = False
 
     def begin_file(self) -> None:
-        self._words, self._at_start = [], True
+        self._words, self._at_start, self._times.may_differ = [], True, True
 
     def is_whole(self, line: str) -> bool:
         """For a last line without a line end."""
@@ -62,10 +65,12 @@ class TextReader:
         arrivals: list[Arrival] = []
         rows: list[Row] = []
         for line in lines:
+            if self._at_start:
+                self._take_separator(line.removeprefix("\ufeff"))
             try:
                 row = split_fields(line.replace("\0", "").removeprefix("\ufeff"), self.form.separator)
             except csv.Error:
-                self._counts[UNREADABLE_LINES] += 1
+                self._drop([line], "cannot be split into fields")
                 continue
             if not any(row):
                 continue
@@ -77,7 +82,7 @@ class TextReader:
                 self._take_header(row)
             self._at_start = False
             if any(row[len(self._names) :]):
-                self._counts[UNREADABLE_LINES] += 1
+                self._drop([line], "has more fields than the header")
             else:
                 rows.append(row + [""] * (len(self._names) - len(row)))
         if rows:
@@ -94,6 +99,20 @@ class TextReader:
         self._times.context, self._times.last, self._rows = saved["context"], saved["last"], saved["rows"]
         self._names, self._words, self._at_start = saved["names"], saved["words"], saved["at_start"]
         self._tail = saved["tail"]
+
+    def _drop(self, lines: Sequence[str], reason: str) -> None:
+        self._counts[UNREADABLE_LINES] += len(lines)
+        if lines and reason not in self._reasons:
+            self._reasons.add(reason)
+            logger.warning("A line of %s %s: %.80r. Such lines are dropped, and counted.", self._name, reason, lines[0])
+
+    def _take_separator(self, line: str) -> None:
+        """A header with the known names may show another separator, which often brings another decimal mark."""
+        known = {*self.form.time_columns, *self.form.names[:2]}
+        for separator in SEPARATORS.replace(self.form.separator, ""):
+            names = {tidy_name(cell.strip('" ')) for cell in line.split(separator)}
+            if len(known) > 1 and known.issubset(names):
+                self.form = replace(self.form, separator=separator, decimal_marks=[], header=[])
 
     def _is_words(self, row: Row) -> bool:
         """Whether a row is a header, a title or a remark. A title may hold a date or a number."""
@@ -124,8 +143,7 @@ class TextReader:
             return
         layout = find_layout([*rows, first_row, first_row], None, ())
         if not any(layout.header):
-            self._counts[UNREADABLE_LINES] += len(words) * self._at_start
-            return
+            return self._drop(words * self._at_start, "is neither a header nor a whole row")
         names = column_names(layout.header + [""] * (len(first_row) - len(layout.header)))
         watched = [self._plan.tags[column] for column in self._plan.columns]
         needed = [*form.time_columns, *form.tag_columns, *form.value_columns]
@@ -159,7 +177,9 @@ class TextReader:
         is_sound = ticks != NO_TIME
         for name in form.tag_columns:
             is_sound &= np.array([bool(row[place[name]]) for row in rows], bool)
-        self._counts[UNREADABLE_LINES] += int((~is_sound).sum())
+        self._drop(
+            [form.separator.join(row) for row in compress(rows, ~is_sound)], "has no time like the others, or no tag"
+        )
         rows, ticks, self._rows = list(compress(rows, is_sound)), ticks[is_sound], self._rows + len(rows)
         if not rows:
             return []

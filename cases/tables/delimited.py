@@ -20,7 +20,7 @@ from gridsentry.cases.tables.parser import Parser, check_width, split_fields
 from gridsentry.cases.tables.unfinished import is_unfinished
 
 # In order of preference: a comma may also be a decimal mark.
-_SEPARATORS = "\t;,|"
+SEPARATORS = "\t;,|"
 # Lines are read for the layout until they hold this much, so that a wide file costs little more.
 _HEAD_CHARACTERS = 2**18
 _LEAST_HEAD_ROWS = 12
@@ -104,7 +104,7 @@ def _ends_unfinished(path: Path, encoding: str, separator: str, skipped: int, li
 
 
 def _has_open_quote(line: str) -> bool:
-    return line.count('"') % 2 == 1 and re.search(rf'(^|[{_SEPARATORS}])"[^"]*$', line) is not None
+    return line.count('"') % 2 == 1 and re.search(rf'(^|[{SEPARATORS}])"[^"]*$', line) is not None
 
 
 def _with_wrapped_cells_joined(lines: list[str]) -> list[str]:
@@ -128,7 +128,7 @@ def _separator(lines: list[str]) -> str:
         counts = Counter(line.count(separator) for line in unquoted if separator in line)
         return max(counts.values(), default=0)
 
-    best = max(_SEPARATORS, key=agreeing_lines)
+    best = max(SEPARATORS, key=agreeing_lines)
     return best if agreeing_lines(best) else ","
 
 

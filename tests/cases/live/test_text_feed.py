@@ -157,6 +157,53 @@ def test_spoilt_repeated_and_disordered_rows_are_mended_and_counted(tmp_path, sm
     }
 
 
+def restamped(first, stop, shift):
+    return with_index(
+        DATA.index + pd.to_timedelta((np.arange(len(DATA)) >= first) * (np.arange(len(DATA)) < stop) * shift, "min")
+    )
+
+
+@pytest.mark.parametrize(
+    ("first", "stop", "minutes", "cuts", "kept"),
+    [
+        (250, 253, 10**6, [], False),
+        (250, 253, 10**6, [200], False),
+        (250, 252, 10**6, [200, 252], True),
+        (250, 330, 10**6, [200], True),
+        (250, 400, -180, [200, 253], True),
+        (250, 400, -250, [200], True),
+        (250, 400, -100.5, [200], True),
+        (250, 400, -(10**7), [200], True),
+    ],
+    ids=["ahead", "ahead later", "ahead at an end", "long ahead", "back", "from the start", "off the beat", "no date"],
+)
+def test_a_wrong_clock_does_not_blind_the_watch(first, stop, minutes, cuts, kept, tmp_path):
+    data = restamped(first, stop, minutes)
+    for cut in (*cuts, len(data)):
+        data[:cut].to_csv(tmp_path / "feed.csv")
+        result = watched(tmp_path / "feed.csv")
+    expected = data if kept else data.drop(data.index[first:stop])
+    np.testing.assert_array_equal(result.measurements, expected)
+    assert result.time.tolist() == expected.index.tolist()
+    assert ("clocks set back" if kept else "readings with a time far ahead") in result.summary["feed"]["counts"]
+
+
+def test_a_file_with_its_newest_row_first_may_be_written_anew(tmp_path, caplog):
+    for cut in (150, 153, 400):
+        DATA[:cut][::-1].to_csv(tmp_path / "feed.csv")
+        result = watched(tmp_path / "feed.csv")
+    np.testing.assert_array_equal(result.measurements, DATA)
+    assert result.summary["feed"]["counts"].keys() == {"files rotated", "repeated readings"}
+    assert "before its last step" not in caplog.text
+
+
+def test_a_new_file_may_be_written_in_another_locale(tmp_path):
+    DATA[:200].to_csv(tmp_path / "feed.csv")
+    watched(tmp_path / "feed.csv")
+    DATA[200:].to_csv(tmp_path / "feed.csv", sep=";", decimal=",", date_format="%d.%m.%Y %H:%M")
+    np.testing.assert_array_equal(watched(tmp_path / "feed.csv").measurements, DATA)
+
+
 @pytest.mark.parametrize("way", ["renamed", "copied and cut", "written anew"])
 @pytest.mark.parametrize("is_running", [False, True])
 def test_rotation_loses_no_row(way, is_running, tmp_path):

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import shutil
 import signal
+import sys
 import time
 from pathlib import Path
 from threading import Event
@@ -19,7 +20,7 @@ from toys import ZScore, contents
 from gridsentry import InputError, Sentry
 from gridsentry.cases import load_scenario, replay, run_scenario, watch
 from gridsentry.cases.launcher import main
-from gridsentry.cases.live import alerts, backlog, receiver, service, vigil
+from gridsentry.cases.live import alerts, backlog, receiver, service, vigil, witness
 from gridsentry.cases.live.c37118 import SimulatedPmu
 from gridsentry.cases.live.saved import saved_result
 from gridsentry.cases.live.source import Arrival, ConnectionLost
@@ -196,6 +197,7 @@ def test_an_alert_that_was_saved_but_not_told_is_told_after_the_restart(tmp_path
 def test_the_state_folder_stays_bounded(tmp_path, monkeypatch):
     monkeypatch.setattr(resuming, "RECENT_STEPS", 300)
     monkeypatch.setattr(service, "KEPT_EPISODES", 5)
+    monkeypatch.setattr(witness, "LATEST_TIMES", 300)
     monkeypatch.setattr(alerts, "MAX_LOG_BYTES", 2000)
     data, sizes = frames(recording(3000, [(start, start + 5, 1) for start in range(150, 3000, 50)])), []
 
@@ -290,6 +292,7 @@ def test_the_command_reads_standard_input_and_refuses_other_settings_by_name(com
     ("arguments", "message"),
     [
         (["http://me:secret@127.0.0.1/feed"], "starts with http://"),
+        (["mqtt:/me:secret@127.0.0.1/feed"], "neither a file nor an address"),
         (["absent/feed.csv"], "no file"),
         (["feed.xlsx"], "only a CSV file"),
         (["feed.csv", "--resample", "often"], "Cannot resample"),
@@ -300,6 +303,19 @@ def test_a_mistake_is_refused_at_once_and_leaves_no_folder(arguments, message, c
     done = command("watch", *arguments, "--state", "state")
     assert done.exit_code == 1 and message in done.stderr and "secret" not in done.stderr
     assert not Path("state").exists()
+
+
+@pytest.mark.parametrize(
+    ("error", "status"), [(BrokenPipeError(32, "Broken pipe"), 141), (OSError(28, "Disk full"), 1)]
+)
+def test_a_watch_that_nobody_can_hear_stops_as_a_failure(error, status, command, monkeypatch):
+    def fail(line):
+        raise error
+
+    monkeypatch.setattr(sys.modules["gridsentry.cases.launcher.watch"], "_print", fail)
+    DATA.to_csv("feed.csv")
+    done = command("watch", "feed.csv", "--state", "state", "--baseline", 100)
+    assert done.exit_code == status and error.strerror in done.stderr and logged(Path("state"))
 
 
 def test_a_baseline_that_is_too_large_is_refused_at_the_first_readings(tmp_path):
