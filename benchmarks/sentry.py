@@ -13,7 +13,7 @@ from benchmarks.harness import Row
 from gridsentry.cases import run_scenario
 from gridsentry.cases.validation.small_steps import BASELINE_STEPS, small_step_scenario
 
-EVENTS, REPEATS = 25, 5
+EVENTS, REPEATS = 25, 3
 STEPS_MW = {"quiet": 1e-6, "a 10 MW step every 300": 10, "a 40 MW step every 300": 40}
 TARGETS = {"`scan`": ("ScanMonitor", 1.5), "a z-score monitor": ("ZScore", 1)}
 # Both versions run this, each in its own process.
