@@ -13,6 +13,7 @@ from gridsentry.location.contrast import WINDOWS, contrast_of
 from gridsentry.location.coverage import Normal
 from gridsentry.normal.forecaster import Forecaster
 from gridsentry.results.result import Result
+from gridsentry.results.scoring import MAX_DELAY
 from gridsentry.simulation.meters import PMU_NOISE_SHARE, VOLTAGE_NOISE_PU, power_noise_mw
 from gridsentry.simulation.tables import Grid
 
@@ -38,7 +39,7 @@ def with_meters(scenario: Scenario, grid: Grid, present: Sequence[str], added: S
 
 
 def normal_of(quiet: Result, meters: Sequence[str]) -> Normal:
-    """As the locator has it, for a step that has lasted as long as its longest mean."""
+    """As the locator has it, for a step that has lasted some twenty steps."""
     readings: pd.DataFrame = quiet.measurements
     rows, statuses = readings[list(meters)].to_numpy(float), [name for name in readings if is_status(name)]
     if np.isnan(rows).all():
@@ -50,4 +51,4 @@ def normal_of(quiet: Result, meters: Sequence[str]) -> Normal:
         pass
     model, still = forecaster.model, np.zeros((WINDOWS[-1], len(meters)))
     spreads = np.fmax(readings[list(meters)].std().to_numpy(), model.noise)
-    return Normal(contrast_of(model, still, still).covariance, spreads)
+    return Normal(contrast_of(model, still, still[:MAX_DELAY]).covariance, spreads)

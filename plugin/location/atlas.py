@@ -9,9 +9,10 @@ import numpy as np
 from scipy.special import chdtri, expit, logsumexp
 
 from gridsentry.base.arrays import Flags, Floats
+from gridsentry.base.errors import InputError
 from gridsentry.diagnosis.findings import TEMPERING, UNKNOWN
 from gridsentry.location.darkness import Darkness
-from gridsentry.location.hypotheses import METER, PRIORS, RARER, Hypotheses
+from gridsentry.location.hypotheses import ANY_LEVEL, METER, PRIORS, RARER, Hypotheses, level_of
 from gridsentry.location.naming import finding_of
 from gridsentry.location.places import Gazetteer
 from gridsentry.location.recent import Measure
@@ -30,6 +31,8 @@ CURRENT_ERROR = 0.15
 LOSS_SHARE = 3.0
 # The log odds against a meter that goes dark for no reason.
 DARK_ODDS = 7.0
+# The log odds that an alarm is for an event, beyond what the readings say.
+ALARM_ODDS = 2.0
 # Silent meters are put down to a trip if that is this likely.
 TRIP_NOT_LINK = 0.8
 # No hypothesis fits if the best leaves this share of the change. A channel has moved by so many deviations.
@@ -43,7 +46,10 @@ SCREENED = 8
 
 
 class Match(NamedTuple):
-    """`odds` are the logarithm of those for any event against none. The next search starts at the bus `centre`."""
+    """`odds` are the logarithm of those for any event against none. The finding is empty if no signature has a say.
+
+    The next search starts at the bus `centre`.
+    """
 
     finding: Finding
     odds: float
@@ -67,12 +73,15 @@ class Atlas:
 
     @cached_property
     def _terminals(self) -> Terminals:
-        return Terminals(self._outline, self._response.point, self._meters)
+        terminals = Terminals(self._outline, self._response.point, self._meters)
+        if not terminals.has_signature.any():
+            raise InputError("The grid's model knows none of these meters. Add voltages or powers.")
+        return terminals
 
     def match(self, measure: Measure, centre: int | None = None) -> Match:
         readings, terminals, (move, normal) = self._response.point.readings, self._terminals, measure.contrast
         darkness = Darkness(terminals, measure.before, measure.after, measure.noise, measure.is_silent)
-        used = ~(np.isnan(move + readings) | darkness.unusable)
+        used = ~(np.isnan(move) | darkness.unusable) & terminals.has_signature
         move = np.where(used, move, 0)
         # The curvature of the power flow grows with the fall of the voltage.
         curvature = np.abs(move[terminals.is_magnitude]).max(initial=0)
@@ -80,12 +89,14 @@ class Atlas:
         errors = (np.hypot(CHANNEL_ERROR, curvature) + CURRENT_ERROR * turns) * terminals.magnitudes(move)
         covariance = normal.inflated(errors**2 + 1e14 * ~used * normal.variances)
         evidence = np.abs(normal.channel_evidence(move)) * used
+        is_active = terminals.measures == "p_mw"
+        level = level_of(measure.before[is_active], readings[is_active])
         if centre is None:
             centre = NOWHERE if self._is_whole else self._first_guess(move, covariance, darkness)
         for _ in range(SEARCHES):
             hypotheses = self._hypotheses(centre)
-            fit = hypotheses.fit(projections := hypotheses.project(move, covariance))
-            dark = hypotheses.darkened(fit, darkness, readings)
+            fit = hypotheses.fit(projections := hypotheses.project(move, covariance), level)
+            dark = hypotheses.darkened(fit, darkness)
             best = int(np.argmax(fit.odds + DARK_ODDS * dark))
             if self._is_whole or (centre := self._bus_of(hypotheses.elements[best])) in self._core:
                 break
@@ -93,34 +104,41 @@ class Atlas:
             # Its own reactive losses would make a large fault look like a load.
             losses = LOSS_SHARE * curvature * fit.sizes[best] * hypotheses.across(best)
             covariance = covariance.inflated(directions=[losses])
-            fit = hypotheses.fit(projections := hypotheses.project(move, covariance))
+            fit = hypotheses.fit(projections := hypotheses.project(move, covariance), level)
         left, energy = move - hypotheses.signature(fit, best), float(move @ covariance.solve(move))
         noise, excess = _noise_and_excess(energy - fit.explained[best], covariance.channel_evidence(left), used)
         # What the best one leaves is taken as a further error in the channels that moved.
         scale = TEMPERING * noise + excess / max(int((evidence > MOVED).sum()), 1)
-        fit = hypotheses.fit(projections, scale + (COMMON_ERROR**2 + curvature**2 / 4) * fit.explained[best])
+        fit = hypotheses.fit(projections, level, scale + (COMMON_ERROR**2 + curvature**2 / 4) * fit.explained[best])
         fit = fit._replace(odds=fit.odds + DARK_ODDS * dark)
+        fit.sizes[-len(move) :][darkness.dark] = darkness.falls
         odds, darkened = float(logsumexp(fit.odds)), dark[np.argmax(fit.odds)]
         if 2 * darkened < np.sum(darkness.dark & terminals.is_magnitude) - 1 or excess > max(
             MISFIT * (energy - used.sum()), MOVED**2
         ):
-            return Match(Finding(diagnosis=UNKNOWN), max(odds, 0), centre)
+            return Match(Finding(diagnosis=UNKNOWN), odds, centre)
         found = finding_of(hypotheses, fit, terminals, self.gazetteer, self._response.point.level)
         if not len(silent := terminals.bus[darkness.dark & measure.is_silent]):
-            return Match(found, odds, centre)
+            if fit.explained.max() < MOVED**2 and not darkened:
+                return Match(Finding(), odds, centre)
+            # The alarm may also be a false one.
+            real = float(expit(odds + ALARM_ODDS))
+            return Match(replace(found, probability=found.probability and real * found.probability), odds, centre)
         # The link to these meters may have failed instead, though seldom that to several stations at once.
         chance = PRIORS[METER][0].share / len(move) * RARER ** min(len(set(silent)) - 1, 2)
         link = float(np.log(chance)) + DARK_ODDS * len(silent)
         share = float(expit(odds - link))
         found = replace(found, probability=found.probability and share * found.probability)
-        return Match(found, odds - link, centre, darkened >= len(silent) and share > TRIP_NOT_LINK)
+        return Match(
+            found if odds > link else Finding(), odds, centre, darkened >= len(silent) and share > TRIP_NOT_LINK
+        )
 
     def _first_guess(self, move: Floats, covariance: Covariance, darkness: Darkness) -> int:
         """The dark bus that is nearest to the supply, or else that at which a load step fits best."""
         order = self._outline.tree[0]
         if len(dark := order[np.isin(order, self._terminals.bus[darkness.dark & self._terminals.is_magnitude])]):
             return int(dark[0])
-        odds = self._screen.fit(self._screen.project(move, covariance)).odds
+        odds = self._screen.fit(self._screen.project(move, covariance), ANY_LEVEL).odds
         return self._bus_of(self._screen.elements[int(np.argmax(odds))])
 
     @cached_property
@@ -128,7 +146,7 @@ class Atlas:
         """Load steps at buses from all over the grid."""
         live, count = self._outline.live, min(SCREENED * self._most_buses, self._response.most_buses)
         signatures = Signatures(self._response, self._terminals, live[:: -(-len(live) // count)])
-        return Hypotheses(self._outline, signatures.families([LOAD]), self._meters)
+        return Hypotheses(self._outline, signatures.families([LOAD]), self._meters, self._response.point.readings)
 
     def _hypotheses(self, centre: int) -> Hypotheses:
         """Those of all buses, or else of the nearest to the centre."""
@@ -138,7 +156,7 @@ class Atlas:
                 near = outline.outwards(np.array([centre if centre >= 0 else buses[0]]))[0][: self._most_buses]
                 self._core, buses = {centre, *near[: len(near) // 2].tolist()}, np.intersect1d(buses, near)
             families = Signatures(self._response, self._terminals, buses).families()
-            self._region = Hypotheses(outline, families, self._meters)
+            self._region = Hypotheses(outline, families, self._meters, self._response.point.readings)
         return self._region
 
     def _bus_of(self, name: str) -> int:

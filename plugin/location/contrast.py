@@ -10,7 +10,7 @@ from gridsentry.normal.covariance import Covariance
 from gridsentry.normal.model import HORIZONS, Model
 
 # The lengths of the means on each side. Noise wants a long one, and wander a short one.
-WINDOWS = (1, 2, 4, 8, 16)
+WINDOWS = (1, 2, 4, 8, 16, 32, 64)
 
 
 class Contrast(NamedTuple):

@@ -12,6 +12,7 @@ from gridsentry.base.limits import MAX_SIGNATURE_NUMBERS, check_limit
 from gridsentry.base.seeds import random_stream
 from gridsentry.diagnosis.findings import LEAST_ODDS, TEMPERING
 from gridsentry.location.atlas import COMMON_ERROR
+from gridsentry.location.darkness import FLOW, emptied
 from gridsentry.location.outline import Outline
 from gridsentry.location.response import Response
 from gridsentry.location.signatures import FAULT, LOAD, TRIP, Signatures
@@ -37,6 +38,9 @@ class Events(NamedTuple):
 
     table: pd.DataFrame
     moves: Floats
+    # The meters' readings at the nominal loads, and whether signatures hold for them.
+    readings: Floats
+    has_signature: Flags
 
     def rivals(self) -> Iterator[Integers]:
         """The sets of events that may be confused: of one kind, and on the same few phases."""
@@ -68,7 +72,9 @@ def usual_events(response: Response, meters: Sequence[str]) -> Events:
             keys = [(family.kind, element, family.phases) for element in family.elements]
             is_new = np.array([key not in seen for key in keys])
             seen.update(keys)
-            parts.append(family.along[is_new].astype(np.float32))
+            moves = family.along[is_new]
+            is_dark = emptied(moves, response.point.readings) & (family.kind == TRIP)
+            parts.append(np.where(terminals.has_signature | is_dark, moves, 0).astype(np.float32))
             rows += [
                 _row(outline, *key, place) for key, place, new in zip(keys, family.places, is_new, strict=True) if new
             ]
@@ -80,7 +86,7 @@ def usual_events(response: Response, meters: Sequence[str]) -> Events:
         # One by one, so that they are never held twice.
         part = parts.pop()
         moves[stop - len(part) : stop] = part
-    return Events(table, moves)
+    return Events(table, moves, np.nan_to_num(response.point.readings), terminals.has_signature)
 
 
 def _row(outline: Outline, kind: str, element: str, phases: str, place: int) -> tuple[object, ...]:
@@ -101,12 +107,17 @@ class Sight:
         buckets = random.permutation(len(meters)) % SKETCH
         sketch = sparse.csr_array((random.choice([-1.0, 1.0], len(meters)), (np.arange(len(meters)), buckets)))
         strengths, directions, deviations = [], [], np.sqrt(whiten.precisions)
+        # Two trips that darken different meters differ by their marks.
+        readings, marks = events.readings[meters], []
+        weights = random.random(len(meters)) * (np.abs(readings) > FLOW * np.sqrt(normal.covariance.variances))
         for block in np.array_split(events.moves, 1 + len(events.moves) * len(meters) // BLOCK_NUMBERS):
             white = whiten(moves := np.nan_to_num(block[:, meters]))
             by_channel = (np.abs(whiten.transposed(white)) / deviations, np.abs(moves) / normal.spreads)
             strengths.append([np.linalg.norm(white, axis=1), *(one.max(axis=1) for one in by_channel)])
+            marks.append(emptied(moves, readings) @ weights)
             small = white @ sketch
             directions.append((small / (np.linalg.norm(small, axis=1, keepdims=True) + 1e-300)).astype(np.float32))
+        self._marks = np.concatenate(marks)
         self.strengths, self._directions = np.hstack(strengths).T + 1e-30, np.vstack(directions)
 
     def groups(self, sizes: Floats) -> Iterator[tuple[Integers, Floats, Flags]]:
@@ -123,6 +134,7 @@ class Sight:
                 alike &= (strengths[:, None] < TRIP_RATIO * strengths + reach) & (
                     strengths < TRIP_RATIO * strengths[:, None] + reach
                 )
+                alike &= np.abs(self._marks[rows, None] - self._marks[rows]) < 1e-9
             yield rows, cosines, alike
 
 

@@ -1,13 +1,14 @@
 """Which signature fits a change: a Bayes factor for each event, against no event."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import log_ndtr
 
-from gridsentry.base.arrays import Floats, Integers
-from gridsentry.location.darkness import Darkness
+from gridsentry.base.arrays import Flags, Floats, Integers
+from gridsentry.location.darkness import Darkness, emptied
 from gridsentry.location.outline import Outline
 from gridsentry.location.signatures import FAULT, LOAD, REACTIVE, TRIP, UNIT, Family
 from gridsentry.location.whitener import Whitener
@@ -40,12 +41,33 @@ PRIORS = {
 }
 # An unusual size is equally likely in each of so many e-folds.
 SIZE_RANGE = 9.0
-# A trip's size is 1 at the nominal loads, which are seldom passed. This is its mean and its deviation.
-TRIP_SIZE, TRIP_SPREAD = 0.8, 0.5
+# No load step is more than this many times the grid's whole load.
+MOST_LOAD = 2.0
 # Beside an event on all phases or on one, that on two is this likely. So is a load step at a bus without a load.
 RARER = 0.1
 # A trip darkens a meter of whose reading it leaves less than this share.
 EMPTIED = 0.2
+
+
+class Level(NamedTuple):
+    """That of the loads, as a share of the nominal ones, with its deviation. A trip's size goes with it."""
+
+    mean: float
+    spread: float
+
+
+# Nominal loads are seldom passed. Where the meters show the level, each part of the grid still strays by this share.
+ANY_LEVEL, STRAYING = Level(0.8, 0.5), 0.15
+
+
+def level_of(powers: Floats, nominal: Floats) -> Level:
+    """From the readings of active powers, if those have kept their proportions."""
+    powers, nominal = (one[np.isfinite(powers + nominal)] for one in (powers, nominal))
+    if not (powers @ nominal > 0):
+        return ANY_LEVEL
+    mean = float(powers @ nominal / (nominal @ nominal))
+    share = STRAYING + 2 * float(np.linalg.norm(powers - mean * nominal) / np.linalg.norm(powers))
+    return Level(mean, share * mean) if share < ANY_LEVEL.spread else ANY_LEVEL
 
 
 class Fit(NamedTuple):
@@ -69,9 +91,13 @@ class Projections(NamedTuple):
 
 
 class Hypotheses:
-    """Those of the `families`, and last an error of each meter. Each array has an entry for a hypothesis."""
+    """Those of the `families`, and last an error of each meter. Each array has an entry for a hypothesis.
 
-    def __init__(self, outline: Outline, families: Iterable[Family], meters: list[str]) -> None:
+    `readings` are those at the nominal loads.
+    """
+
+    def __init__(self, outline: Outline, families: Iterable[Family], meters: list[str], readings: Floats) -> None:
+        self._readings = readings
         self.outline, listed = outline, list(families)
         none = [np.zeros((0, len(meters)))]
         self._along, self._across = (np.vstack([*none, *(one[part] for one in listed)]) for part in (4, 5))
@@ -94,10 +120,8 @@ class Hypotheses:
         loads, usual = (
             np.where(is_load, one[self.places * is_load], 1) for one in (outline.load_mw, outline.usual_load_mw)
         )
-        self._usual_size, self._usual_spread = (
-            TRIP_SIZE * is_trip,
-            np.where(is_trip, TRIP_SPREAD, np.maximum(loads, usual)),
-        )
+        self._is_trip, self._usual_load = is_trip, np.maximum(loads, usual)
+        self._largest = np.where(is_load, MOST_LOAD * max(outline.load_mw.sum(), outline.usual_load_mw.max()), np.inf)
         weights = np.where(loads > 0, 1, RARER) * np.where(np.char.str_len(self.phases) == 2, RARER, 1)
         kinds = np.unique(self.kinds, return_inverse=True)[1]
         shares = np.array([len(PRIORS[kind]) for kind in self.kinds]) / np.bincount(kinds, weights)[kinds]
@@ -121,17 +145,22 @@ class Hypotheses:
     def across(self, which: int) -> Floats:
         return self._across[self._pairs[which]]
 
-    def darkened(self, fit: Fit, darkness: Darkness, readings: Floats) -> Integers:
-        """How many of the dark meters each one explains. `readings` are those at the nominal loads."""
+    def darkened(self, fit: Fit, darkness: Darkness) -> Integers:
+        """How many of the dark meters each one explains, less the lit ones that it would darken."""
         dark, is_meter = np.flatnonzero(darkness.dark), self.kinds == METER
         along, across = (one[:, dark][self._pairs[~is_meter]] for one in (self._along, self._across))
         fitted = fit.sizes[~is_meter, None] * (along + fit.shapes[~is_meter, None] * across) / darkness.falls
-        is_trip = self._usual_size[~is_meter, None] > 0
-        emptied = np.abs(readings[dark] + along) < EMPTIED * np.abs(readings[dark])
-        explained = np.where(is_trip, emptied, np.abs(fitted - 1) < 1 / 2).sum(axis=1)
-        return np.append(explained, darkness.dark[self.places[is_meter]])
+        by_trips = emptied(along, self._readings[dark], EMPTIED)
+        explained = np.where(self._is_trip[~is_meter, None], by_trips, np.abs(fitted - 1) < 1 / 2).sum(axis=1)
+        counts = np.append(explained, darkness.dark[self.places[is_meter]])
+        counts[self._is_trip] -= self._cut_off[:, darkness.lit].sum(axis=1)
+        return counts
 
-    def fit(self, projections: Projections, scale: float = 1.0) -> Fit:
+    @cached_property
+    def _cut_off(self) -> Flags:
+        return emptied(self._along[self._pairs[self._is_trip]], self._readings)
+
+    def fit(self, projections: Projections, level: Level, scale: float = 1.0) -> Fit:
         """With the covariance multiplied by `scale`."""
         (uy, vy, uu, uv, vv), prior = (one / scale for one in projections), self._prior
         with np.errstate(all="ignore"):
@@ -145,9 +174,12 @@ class Hypotheses:
             sigmas = (sizes**2 * np.maximum(vv - (uv + shapes * vv) ** 2 / energy, 0)) ** -0.5
             sigmas = np.nan_to_num(sigmas, nan=np.inf, posinf=np.inf)
             narrowed = np.fmin(np.sqrt(2 * np.pi) * sigmas / (prior.highest - prior.lowest), 1)
-            precision = self._usual_spread**-2
-            pulled = (match + self._usual_size * precision) ** 2 / (energy + precision)
-            usual = (pulled - self._usual_size**2 * precision - np.log1p(energy / precision)) / 2
+            centre, precision = (
+                level.mean * self._is_trip,
+                np.where(self._is_trip, level.spread, self._usual_load) ** -2,
+            )
+            pulled = (match + centre * precision) ** 2 / (energy + precision)
+            usual = (pulled - centre**2 * precision - np.log1p(energy / precision)) / 2
             ratio = np.sqrt(explained)
             signs = np.logaddexp(
                 np.log1p(-prior.negative) + log_ndtr(ratio * np.sign(match)),
@@ -155,4 +187,7 @@ class Hypotheses:
             )
             unusual = explained / 2 + signs + np.log(np.sqrt(2 * np.pi) / SIZE_RANGE / np.maximum(ratio, 1))
             odds = np.logaddexp(np.log(prior.usual) + usual, np.log1p(-prior.usual) + unusual)
+            # A trip that only darkened meters has the usual size.
+            sizes = np.where(self._is_trip, (match + centre * precision) / (energy + precision), sizes)
+            odds -= np.maximum(np.abs(sizes) / self._largest - 1, 0) * explained / 2
             return Fit(self._log_prior + odds + np.log(narrowed), explained * scale, sizes, shapes, sigmas)

@@ -9,11 +9,12 @@ import numpy as np
 from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError
 from gridsentry.base.notes import warn
-from gridsentry.channels import NameLists, is_status, measure_of
+from gridsentry.channels import GROUP_SEPARATOR, NameLists, is_status, measure_of
 from gridsentry.conditioning.conditioner import SWITCHING, Sample
 from gridsentry.conditioning.losses import Loss
 from gridsentry.diagnosis.findings import UNKNOWN
 from gridsentry.location.atlas import Atlas, Match
+from gridsentry.location.hypotheses import METER
 from gridsentry.location.naming import DIAGNOSES
 from gridsentry.location.recent import Recent
 from gridsentry.location.response import Responses
@@ -23,8 +24,8 @@ from gridsentry.protocol import Episode, Finding
 
 logger = logging.getLogger(__name__)
 
-# The ages at which a change is measured.
-REVIEW_AGES = frozenset({0, 2, 6, 15, 31, 63})
+# The ages at which a change is measured. So it is at its end.
+REVIEW_AGES = (0, 2, 7, 15, 31, 63)
 # A measure is matched if it has this many times the χ² of the last, or for a step this many times less.
 GAIN = 1.3
 
@@ -97,24 +98,28 @@ class Locator:
             onset = recent.mark_jump(age) if recent and may_be_located else None
             self._cases[episode] = _Case(episode.finding, Finding(), onset, bool(loss))
         for episode, case in list(self._cases.items()):
+            if episode.alarm_off is not None:
+                del self._cases[episode]
+                if recent and case.onset is not None:
+                    recent.mark_jump(step - (episode.stop or step))
             try:
                 if not self._atlases.has_failed:
                     self._update(episode, case, sample.held)
             except InputError as error:
                 self._atlases.has_failed = True
                 warn(logger, "Changes cannot be located. %s", error)
-            if episode.alarm_off is not None:
-                del self._cases[episode]
-                if recent and case.onset is not None:
-                    recent.mark_jump(step - (episode.stop or step))
 
     def _update(self, episode: Episode, case: _Case, held: Floats) -> None:
         own, atlases = episode.finding, self._atlases
-        is_due = episode.age in REVIEW_AGES and episode.alarm_off is None and (case.is_loss or not own.diagnosis)
+        is_due = (case.is_loss or not own.diagnosis) and (
+            episode.age in REVIEW_AGES if episode.alarm_off is None else episode.age < REVIEW_AGES[-1]
+        )
         if (is_due and self._review(case, held)) or own is not case.own or not episode.age:
             found, last = _combined(own, case), case.shown
             if found.element and not found.place and found.diagnosis:
-                names = atlases.lists.split(found.element)
+                names = atlases.lists.split(found.element)[
+                    : 1 if found.diagnosis == DIAGNOSES[METER] and GROUP_SEPARATOR in found.element else None
+                ]
                 place = last.place if found.element == last.element else atlases.at(held).gazetteer.describe(names)
                 found = replace(found, place=place)
             case.own, case.shown = own, found
@@ -134,8 +139,8 @@ class Locator:
 
 
 def _combined(own: Finding, case: _Case) -> Finding:
-    """Where no event is likelier than none, the monitor's finding stands. So does a loss that no trip explains."""
-    if case.match is None or case.match.odds < 0 or (own.diagnosis and not case.is_loss):
+    """Where no signature has a say, the monitor's finding stands. So does a loss that no trip explains."""
+    if case.match is None or case.match.finding == Finding() or (own.diagnosis and not case.is_loss):
         return own
     found = case.match.finding
     if case.is_loss and not (found.diagnosis == DIAGNOSES[TRIP] and case.match.explains_silence):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 from scipy import sparse
@@ -18,7 +19,7 @@ from gridsentry.grid.equations import Equations, Place, Row, end_powers
 from gridsentry.grid.meters import POWERS, MeterRows
 from gridsentry.grid.model import GridModel
 from gridsentry.grid.network import connect
-from gridsentry.location.outline import outline_of_network
+from gridsentry.location.outline import Unit, outline_of_network
 from gridsentry.location.response import OperatingPoint
 
 # Outages are also solved at this share of the nominal powers.
@@ -47,7 +48,7 @@ class ModelResponse:
         flows = np.zeros((len(self.outline.branches), 2, 1), complex)
         powers = end_powers(network, network.admittances, state)[network.closed]
         flows[: len(powers), :, 0] = powers * network.model.base_mva
-        readings = np.where(known, scales @ equations.values(state), np.nan)
+        readings = np.where(known, scales @ equations.values(state) + self._given, np.nan)
         return OperatingPoint(readings, flows, np.ones(len(self.outline.buses), bool), self._flow.level)
 
     def to_power(self, buses: Integers) -> Complexes:
@@ -68,15 +69,30 @@ class ModelResponse:
         return own + np.where(np.isnan(full), light, full), own + np.nan_to_num(full - light) / (1 - LIGHT_LOAD)
 
     def _lost_outputs(self, elements: Sequence[str]) -> Floats:
-        """A generator's active power is given, so no row of the equations shows that in its meter or its bus's."""
-        has_no_row, units = np.diff(self._rows[1].indptr) == 0, {unit.element: unit for unit in self.outline.units}
-        places = {name: place for place, name in enumerate(self._meters) if has_no_row[place]}
-        moves = np.zeros((len(elements), len(self._meters)))
+        units, moves = {unit.element: unit for unit in self.outline.units}, np.zeros((len(elements), len(self._meters)))
         for row, unit in enumerate(map(units.get, elements)):
-            for element, sign in ((unit.element, 1), (self.outline.buses[unit.bus], -1)) if unit else ():
-                if unit and (place := places.get(f"{element}.p_mw")) is not None:
-                    moves[row, place] = sign * self._flow.level * unit.power.real.sum()
+            for place, reading in self._readings_of(unit) if unit else ():
+                moves[row, place] -= reading
         return moves
+
+    @cached_property
+    def _given(self) -> Floats:
+        given = np.zeros(len(self._meters))
+        for place, reading in chain.from_iterable(map(self._readings_of, self.outline.units)):
+            given[place] += reading
+        return given
+
+    def _readings_of(self, unit: Unit) -> Iterator[tuple[int, float]]:
+        """A unit's power is given, so no row of the equations shows it in its own meters, or in its bus's."""
+        power = self._flow.level * complex(unit.power.sum())
+        for element, sign in ((unit.element, -1 if unit.delivers else 1), (self.outline.buses[unit.bus], 1)):
+            for name, part in ((f"{element}.p_mw", power.real), (f"{element}.q_mvar", power.imag)):
+                if name in self._without_rows:
+                    yield self._without_rows[name], sign * part
+
+    @cached_property
+    def _without_rows(self) -> dict[str, int]:
+        return {self._meters[place]: place for place in np.flatnonzero(np.diff(self._rows[1].indptr) == 0).tolist()}
 
     @cached_property
     def _flow(self) -> NominalFlow:

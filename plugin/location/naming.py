@@ -67,7 +67,7 @@ def finding_of(hypotheses: Hypotheses, fit: Fit, terminals: Terminals, gazetteer
         unit=unit,
         phase=None if hypotheses.outline.is_balanced else phases or _all_phases(hypotheses, best, terminals),
         probability=float(right) if is_known else None,
-        place=gazetteer.describe(described),
+        place=gazetteer.describe(described[: 1 if diagnosis == DIAGNOSES[METER] else None]),
     )
 
 

@@ -1,8 +1,11 @@
 """Where some elements lie, as an engineer would say it: "feeder 3, between Mill Road and Church Lane"."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import islice
 
+import networkx as nx
 import numpy as np
 
 from gridsentry.base.arrays import Floats
@@ -21,21 +24,32 @@ class Gazetteer:
             self._depths[bus] = self._depths[self._parents[bus]] + 1
 
     def describe(self, elements: Sequence[str]) -> str | None:
-        """The likeliest comes first. What does not lie on one stretch with it is only counted."""
-        spans = [span for element in elements if (span := self.buses_of(element))]
-        if not spans:
-            return None
+        """The likeliest comes first. Each feeder, or connected part of a mesh, is one place, and two are spelt out."""
         feeders, is_radial = self._feeders
-        if is_radial[spans[0]].any():
-            feeder = feeders[spans[0]].max()
-            near = [span for span in spans if feeders[span].max() == feeder and is_radial[span].any()]
-            text = f"feeder {feeder}, " * bool(feeder) + self._stretch([bus for span in near for bus in span])
-        else:
-            near = [
-                span for span in spans if set(span) <= set(spans[0]) or (len(spans[0]) == 1 and spans[0][0] in span)
-            ]
-            text = self._between(spans[0]).replace("at ", "near " if len(near) > 1 else "at ", len(spans[0]) == 1)
-        return text + f", or at {counted(len(spans) - len(near), 'other place')}" * (len(near) < len(spans))
+        parts, graph = defaultdict[object, list[str]](list), nx.Graph()
+        spans = {element: span for element in elements if (span := self.buses_of(element))}
+        graph.add_edges_from((span[0], span[-1]) for span in spans.values())
+        for element, span in spans.items():
+            head = feeders[span].max() if is_radial[span].any() else None
+            parts[frozenset(nx.node_connected_component(graph, span[0])) if head is None else head].append(element)
+        texts = [
+            self._meshed(names, graph.subgraph(key))
+            if isinstance(key, frozenset)
+            else f"feeder {key}, " * bool(key) + self._stretch([bus for name in names for bus in spans[name]])
+            for key, names in islice(parts.items(), 2)
+        ]
+        return "; or ".join(texts + [f"at {counted(len(parts) - 2, 'other place')}"] * (len(parts) > 2)) or None
+
+    def _meshed(self, elements: list[str], graph: nx.Graph) -> str:
+        first = self.buses_of(elements[0])
+        if element_of(elements[0]).startswith("trafo") and len(graph) <= 2:
+            return f"the transformer at {self._name(first[-1])}"
+        tips = [bus for bus in graph if len(set(graph[bus]) - {bus}) < 2]
+        return (
+            self._between(tips)
+            if len(tips) in (1, 2)
+            else self._between(first).replace("at ", "near ", len(first) == 1) + ", or next to that" * (len(first) > 1)
+        )
 
     def most_central(self, choices: Sequence[str], elements: Sequence[str], weights: Floats) -> str:
         """The choice that has the least mean square of branches between itself and these elements."""
@@ -58,9 +72,12 @@ class Gazetteer:
         if not shared:
             return self._between(buses[:1])
         trunk = max((path for path in paths if self._path(buses[0]) == path[: self._depths[buses[0]] + 1]), key=len)
-        aside = {next(bus for bus in path if bus not in trunk) for path in paths if path[-1] not in trunk}
-        text = self._between([shared[-1], trunk[-1]])
-        return text + f", or on {counted(len(aside), 'lateral')} of that stretch" * bool(aside)
+        # Each lateral by its first bus, with its farthest.
+        aside = {next(bus for bus in path if bus not in trunk): path[-1] for path in paths if path[-1] not in trunk}
+        laterals = (
+            f"the lateral to {self._name(*aside.values())}" if len(aside) == 1 else f"{len(aside)} laterals there"
+        )
+        return self._between([shared[-1], trunk[-1]]) + f", or on {laterals}" * bool(aside)
 
     def _between(self, buses: list[int]) -> str:
         names = list(dict.fromkeys(map(self._name, buses)))
@@ -96,6 +113,9 @@ class Gazetteer:
         for bus in outline.tree[0].tolist():
             above = heads[parents[bus]] if parents[bus] >= 0 else -1
             heads[bus] = above if above >= 0 else feeding.get(bus, -1)
-        numbers = np.unique(np.append(heads, -1), return_inverse=True)[1][:-1]
+        # A feeder keeps its number while a tie joins others into a ring.
+        is_head = np.isin(bridges, heads)
+        leaving = np.isin(outline.ends, outline.ends[bridges, sides][is_head]).any(axis=1) & outline.is_line
+        numbers = np.append(np.cumsum(leaving), 0)[heads]
         # In a meshed grid, a spur is no feeder.
-        return numbers * (numbers.max() > 1 and np.mean(heads >= 0) > 1 / 2), heads >= 0
+        return numbers * (leaving.sum() > 1 and np.mean(heads >= 0) > 1 / 2), heads >= 0

@@ -13,7 +13,9 @@ from gridsentry.normal.forecaster import Forecaster
 
 # A change may have begun so many steps before its alarm. Its measure from there must have this many times the χ².
 SLOW_STEPS, SLOW_MARGIN = (16, 64), 2.0
-KEPT_STEPS = 2 * (SLOW_STEPS[-1] + WINDOWS[-1])
+KEPT_STEPS = 3 * WINDOWS[-1]
+# The steps in a mean of readings that are not steady.
+SHORT_STEPS = 8
 # A step holds its size to this share. The effect of a known operation is known as well.
 STEADY = 0.25
 # A meter is silent if it is missing in so many steps, or in one where no reading has been of late.
@@ -62,13 +64,13 @@ class Recent:
             return None
         model, longest = self._forecaster.model, WINDOWS[-1]
         (before, earlier), (after, later) = self._between(start, onset), self._between(onset, stop)
-        levels, is_read = (_medians(before[-longest:]), _medians(after[:longest])), ~np.isnan(before)
+        levels, is_read = (_medians(before[-SHORT_STEPS:]), _medians(after[:SHORT_STEPS])), ~np.isnan(before)
         is_rare = len(after) >= SILENT_STEPS or (is_read == is_read[-1]).all()
         before, after = before - earlier, after - later
         contrast = contrast_of(model, before[-longest:], after[:longest])
         if not (is_step := _is_steady(contrast, after[:longest], model.noise)):
-            contrast = contrast_of(model, before[-longest:], after[:longest], is_step=False)
-        energy, latest = _energy(contrast), after[-WINDOWS[-2] :]
+            contrast = contrast_of(model, before[-longest:], after[: 2 * SHORT_STEPS], is_step=False)
+        energy, latest = _energy(contrast), after[-SHORT_STEPS:]
         least = SLOW_MARGIN * max(energy, np.sqrt(2 * len(model.noise)))
         for lead in (0, *SLOW_STEPS):
             gap = lead + len(after) - len(latest)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gridsentry.base.arrays import Complexes, Floats, Integers
+from gridsentry.base.arrays import Complexes, Flags, Floats, Integers
 from gridsentry.channels import parse_channel
 from gridsentry.location.outline import Outline
 from gridsentry.location.response import OperatingPoint
@@ -12,6 +12,8 @@ from gridsentry.simulation.effects import PHASES
 from gridsentry.simulation.phases import BRANCH_SIDES, DELIVERING
 
 NOWHERE = -1
+# A radial line's flow may reverse if the generators beyond it are rated above this share of the loads there.
+REVERSING = 0.3
 _SLOPES = {"p_mw": 1, "q_mvar": 1j}
 CURRENTS, VOLTAGES = ("i_ka", "loading_percent"), ("vm_pu", "va_degree")
 
@@ -48,12 +50,28 @@ class Terminals:
         self._slopes = slopes.conj()
         self.is_magnitude = self.measures == "vm_pu"
         self.is_current = np.isin(self.measures.astype(str), CURRENTS)
+        self.has_signature = np.isfinite(point.readings) & ~(self.is_current & self._may_mislead(outline))
         self.is_flow = np.isin(self.measures.astype(str), [*_SLOPES, *CURRENTS])
         kinds = np.unique(np.where(self.measures == "q_mvar", "p_mw", self.measures).astype(str), return_inverse=True)[
             1
         ]
         places = np.where(self.terminal == NOWHERE, -1 - np.arange(len(meters)), self.terminal)
         self._kinds = np.unique(places * len(meters) + kinds, return_inverse=True)[1]
+
+    def _may_mislead(self, outline: Outline) -> Flags:
+        """A current's size has a slope only while its direction is known. Beside P and Q it also adds nothing."""
+        doubtful = np.all([np.isin(self.terminal, self.terminal[self.measures == one]) for one in _SLOPES], axis=0)
+        bridges, sides = outline.bridges
+        heads = dict(zip(bridges.tolist(), outline.ends[bridges, 1 - sides].tolist(), strict=True))
+        buses, powers = (
+            np.array([unit.bus for unit in outline.units], int),
+            [unit.power.real.sum() for unit in outline.units],
+        )
+        for place in np.flatnonzero(self.is_current & (self.terminal != NOWHERE)).tolist():
+            if (head := heads.get((self.terminal[place] - self._first_end) // 2)) is not None:
+                beyond = outline.are_beyond(np.array([head]), buses)[0] * powers
+                doubtful[place] |= -beyond[beyond < 0].sum() > REVERSING * beyond[beyond > 0].sum()
+        return doubtful
 
     def of_ends(self, branches: Integers | int, sides: Integers | int) -> Integers:
         return np.asarray(self._first_end + 2 * branches + sides)

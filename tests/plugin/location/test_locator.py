@@ -146,8 +146,9 @@ def test_a_sentry_cannot_locate_without_a_grid():
         (["line.3"], "feeder 1, between Mill Road and Church Lane"),
         (["bus.5", "line.3", "line.4"], "feeder 1, between Mill Road and Bus 6"),
         (["bus.13.vm_pu"], "feeder 2, at Bus 13"),
-        (["line.3", "line.2", "line.9"], "feeder 1, between Bus 3 and Church Lane, or on 1 lateral of that stretch"),
-        (["line.3", "line.11"], "feeder 1, between Mill Road and Church Lane, or at 1 other place"),
+        (["line.3", "line.2", "line.9"], "feeder 1, between Bus 3 and Church Lane, or on the lateral to Bus 8"),
+        (["line.3", "line.11"], "feeder 1, between Mill Road and Church Lane; or feeder 2, between Bus 13 and Bus 14"),
+        (["trafo.1"], "the transformer at Bus 12"),
         (["Tag 7"], None),
     ],
 )
