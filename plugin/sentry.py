@@ -37,7 +37,7 @@ from gridsentry.protocol import HOLD_STEPS, Context, Episode, Monitor
 from gridsentry.readings import ChannelOrder
 from gridsentry.results.result import Result
 from gridsentry.results.scoring import GRACE_STEPS, MAX_DELAY
-from gridsentry.settings import BASELINE_STEPS, BUDGET_KEYS, Budget, check_settings, checked_channels
+from gridsentry.settings import BASELINE_STEPS, BUDGET_KEYS, Budget, check_locate, check_settings, checked_channels
 from gridsentry.state.agreement import arguments_of, check_agreement, check_channels, saved_monitors
 from gridsentry.state.folder import check_free, holds_state, read_state, write_state
 from gridsentry.state.resuming import LEAD_STEPS, Carryover, baseline_places, same_scale, saved_steps
@@ -103,8 +103,7 @@ class Sentry:
         if operations is not None:
             select_channels(operations.index, list(filter(is_status, self.channels)), "status in `operations`")
             select_channels(operations.columns, self.channels, "channel in `operations`")
-        if locate is True and grid is None:
-            raise InputError("`locate` needs the `grid`. Build it with gridsentry.controllers.grid_model(net).")
+        check_locate(locate, grid)
         self._locate = locate
         self._order = ChannelOrder(self.channels)
         self._steps = StepRecord()

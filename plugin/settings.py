@@ -70,6 +70,20 @@ def check_settings(monitors: int, baseline_steps: int, seed: int, keep_steps: in
         whole_number("keep_steps", keep_steps, minimum=1)
 
 
+def check_locate(locate: object, grid: object) -> None:
+    if not (isinstance(locate, bool) or callable(getattr(type(locate), "of", None))):
+        raise InputError(
+            "`locate` is True or False, or else what gridsentry.cases.three_phase_responses(grid) returns."
+        )
+    if locate is True:
+        from gridsentry.grid.model import GridModel
+
+        if not isinstance(grid, GridModel):
+            raise InputError(
+                "`locate` needs the `grid` as a model. Build it with gridsentry.controllers.grid_model(net)."
+            )
+
+
 def checked_channels(channels: Iterable[str]) -> tuple[str, ...]:
     names = tuple(map(str, name_list(channels)))
     check_limit("channels", len(names), MAX_CHANNELS, "Watch the grid by areas.")

@@ -71,7 +71,9 @@ def shared_options(command: Callable[..., None], with_plugins: bool = True) -> C
     options = [
         click.option("--out", type=Path, metavar="DIR", help="Where to write. Default: a fresh folder under runs/."),
         click.option("--overwrite", is_flag=True, help="Replace the results in that folder. Other files stay."),
-        click.option("--no-report", is_flag=True, help="Skip report.html; `gridsentry report` can add it later."),
+        click.option(
+            "--no-report", is_flag=True, help="Skip report.html. `gridsentry report` adds a run's or a sweep's."
+        ),
         plugin_option,
         set_option,
     ]

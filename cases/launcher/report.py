@@ -10,6 +10,7 @@ import click
 def report(folder: Path) -> None:
     """Write the report.html of a run's, a sweep's or a watch's folder."""
     from gridsentry.base.claims import claimed
+    from gridsentry.base.errors import InputError
     from gridsentry.report import report_html
     from gridsentry.results.output_folder import write_report
     from gridsentry.results.ownership import RUN, SWEEP, held_kind
@@ -28,6 +29,8 @@ def report(folder: Path) -> None:
         # A sweep that is still running may be looked at.
         click.echo(Sweep(folder).write_report())
         return
+    if (kind := held_kind(folder)) not in (None, RUN):
+        raise InputError(f"The report of this {kind} is written only with it. Repeat the command without --no-report.")
     read_summary(folder)
     # The page must not land beside the data of a run that replaces this one meanwhile.
     with claimed(folder, RUN):

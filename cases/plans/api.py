@@ -1,7 +1,9 @@
 """`gridsentry plan`, from Python."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +21,6 @@ from gridsentry.simulation.layout import layout_tables
 
 logger = logging.getLogger(__name__)
 
-# More false alarms than these spoil a tenth of the trials.
-NOISY_PER_1000 = 5
-
 
 def plan(
     scenario: ScenarioSource,
@@ -38,15 +37,11 @@ def plan(
     fault that matters: by default three times the median load of a bus at the same voltage level.
     """
     loaded, notes = load_scenario(scenario, overrides), Notes()
-    with notes.collecting(), single_thread():
+    with notes.collecting(), single_thread(), _each_line_once():
         planner = Planner(loaded, add, name_list(candidates), size_mw, plugins)
         planner.run()
-        if planner.false_alarms_per_1000 > NOISY_PER_1000:
-            warn(
-                logger,
-                "With these meters, %s raised %.2g false alarms per 1000 quiet steps. Those steps are not tried.",
-                *(planner.monitor, planner.false_alarms_per_1000),
-            )
+        for doubt in planner.doubts():
+            warn(logger, "%s", doubt)
     gazetteer, stages = Gazetteer(planner.outline), list(map(summary_of, planner.figures))
     result = Plan(
         coverage=coverage_table(planner.figures[-1], gazetteer, planner.outline.is_balanced),
@@ -61,3 +56,26 @@ def plan(
     )
     notes.add_to(result.summary, result.inputs)
     return result
+
+
+@contextmanager
+def _each_line_once() -> Iterator[None]:
+    """A plan opens its scenario many times, and each would log the same."""
+
+    def first_time() -> Callable[[logging.LogRecord], bool]:
+        counts = Counter[str]()
+
+        def is_new(record: logging.LogRecord) -> bool:
+            counts[text := record.getMessage()] += 1
+            return counts[text] == 1
+
+        return is_new
+
+    filters = {handler: first_time() for handler in logging.getLogger("gridsentry").handlers}
+    for handler, own in filters.items():
+        handler.addFilter(own)
+    try:
+        yield
+    finally:
+        for handler, own in filters.items():
+            handler.removeFilter(own)

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import bdtr
 
+from gridsentry.cases.plans.sensitivity import FOUND_SHARE
 from gridsentry.cases.quiet_run import QuietRun, unwatched
 from gridsentry.cases.scenario.schema import Scenario
 from gridsentry.channels import NameLists
@@ -23,6 +25,8 @@ STRONG, WEAK, SEEN, UNSEEN, PLACED = (
     "faults of the planned size",
 )
 COUNTS = {STRONG: 30, WEAK: 20, SEEN: 8, UNSEEN: 6, PLACED: 12}
+# The least shares that come out as predicted, and the chance below which a check has failed.
+RIGHT_SHARES, SELDOM = {WEAK: 0.5, UNSEEN: 1 - FOUND_SHARE}, 0.1
 COLUMNS = ["trial", "kind", "element", "phases", "size_mw", "found", "predicted_group_size", "group_size", "in_group"]
 # The steps between two events, in which the grid's controls settle.
 PAUSE_STEPS = 4
@@ -40,9 +44,7 @@ def sample_of(rows: pd.DataFrame, effort: float, random: np.random.Generator) ->
         PLACED: rows[is_fault & rows["fewest"] & rows["found"]],
     }
     drawn = [
-        pool.sample(count := round(effort * COUNTS[name]), replace=len(pool) < count, random_state=random).assign(
-            trial=name
-        )
+        pool.iloc[np.resize(random.permutation(len(pool)), round(effort * COUNTS[name]))].assign(trial=name)
         for name, pool in pools.items()
         if len(pool)
     ]
@@ -97,3 +99,13 @@ def _event(grid: Grid, trial: Any, steps: int) -> dict[str, Any]:
     }
     sizes = {KINDS[LOAD]: {"delta_p_mw": trial.size_mw}, KINDS[FAULT]: {"p_mw": trial.size_mw, "position": 0.5}}
     return event | sizes.get(trial.kind, {}) | ({} if trial.all else {"phases": trial.phases})
+
+
+def failed_trials(check: pd.DataFrame) -> Iterator[str]:
+    """Those whose outcome chance would seldom give, were the plan right."""
+    for trial, own in check.groupby("trial", sort=False):
+        right = (
+            own["in_group"].dropna() if trial == PLACED else ~own["found"] if trial in (WEAK, UNSEEN) else own["found"]
+        )
+        if len(right) and bdtr(int(right.sum()), len(right), RIGHT_SHARES.get(trial, FOUND_SHARE)) < SELDOM:
+            yield trial

@@ -16,6 +16,8 @@ from gridsentry.simulation.tables import locate
 
 def offers_of(site: Site, outline: Outline, present: Collection[str], patterns: Sequence[str]) -> dict[str, list[str]]:
     """A pattern of channels offers those of each element together. One of buses, or none at all, offers stations."""
+    named = {name.casefold(): bus for name, bus in zip(outline.names, outline.buses, strict=True) if name}
+    patterns = [_spelt_out(named.get(pattern.casefold(), pattern)) for pattern in patterns]
     of_buses = [pattern for pattern in patterns if pattern.startswith("bus.") and pattern.count(".") == 1]
     offers: dict[str, list[str]] = defaultdict(list)
     for name in find_channels(site, [pattern for pattern in patterns if pattern not in of_buses]):
@@ -34,6 +36,11 @@ def offers_of(site: Site, outline: Outline, present: Collection[str], patterns: 
     if not any(left.values()):
         raise InputError("The scenario's meters hold all the candidates already. Leave `add` out, or start from fewer.")
     return {element: names for element, names in left.items() if names}
+
+
+def _spelt_out(pattern: str) -> str:
+    """An element other than a bus stands for all its channels."""
+    return f"{pattern}.*" if pattern.count(".") == 1 and not pattern.startswith("bus.") else pattern
 
 
 def _stations(outline: Outline) -> dict[str, str]:

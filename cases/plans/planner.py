@@ -13,7 +13,7 @@ from gridsentry.base.errors import InputError
 from gridsentry.base.limits import MAX_ADDED_METERS, check_limit
 from gridsentry.base.seeds import random_stream
 from gridsentry.cases.engines import open_engine
-from gridsentry.cases.plans.check import checked, sample_of
+from gridsentry.cases.plans.check import checked, failed_trials, sample_of
 from gridsentry.cases.plans.offers import offers_of
 from gridsentry.cases.plans.sensitivity import FOUND_SHARE, USUAL, sensitivity_of
 from gridsentry.cases.plans.survey import normal_of, with_meters
@@ -21,11 +21,14 @@ from gridsentry.cases.quiet_run import QuietRun, unwatched, without_events
 from gridsentry.cases.runner import Study, engine_responses
 from gridsentry.cases.scenario.monitors import build_monitors
 from gridsentry.cases.scenario.schema import Scenario
-from gridsentry.location.coverage import KINDS, Sight, usual_events
+from gridsentry.channels import measure_of
+from gridsentry.conditioning.conditioner import SWITCHING
+from gridsentry.location.coverage import KINDS, Normal, Sight, usual_events
 from gridsentry.location.model_response import ModelResponses
 from gridsentry.location.placement import proposals
 from gridsentry.location.response import Responses
 from gridsentry.location.signatures import TRIP
+from gridsentry.normal.covariance import Covariance
 
 # By default, the size that matters is this many times the median load of a bus at its voltage level.
 USUAL_LOADS = 3
@@ -33,6 +36,8 @@ USUAL_LOADS = 3
 WATCHED_STEPS = 700
 # The monitor's trials. A grid of more buses than this gets half as many, and half the check.
 TRIALS, LARGE_GRID = 200, 1000
+# More false alarms than these spoil a tenth of the trials.
+NOISY_PER_1000 = 5
 
 
 class Stage(NamedTuple):
@@ -62,12 +67,18 @@ class Planner:
         self.monitor, self._plugins, self._add = next(iter(build_monitors(scenario.monitors, plugins))), plugins, add
         steps = min(scenario.steps, scenario.baseline + WATCHED_STEPS)
         self._quiet = without_events(scenario, steps=steps, baseline_steps=scenario.baseline, locate=False)
-        self.present = list(Study(self._quiet, plugins).plan.meters)
+        if scenario.meters.set == [] and not add:
+            raise InputError("The scenario has no meters. Say how many to propose, as in --add 5.")
+        self.present = [] if scenario.meters.set == [] else list(Study(self._quiet, plugins).plan.meters)
         engine = open_engine(scenario)[1]
         # The plan knows the grid as it is. `model_error` is the monitors' handicap, and shows in the check.
         model, exact = engine.model(0.0, scenario.seed), scenario.model_copy(update={"model_error": 0.0})
         self._responses: Responses = ModelResponses(model) if model else engine_responses(exact)
         self.grid, self.outline = engine.grid, self._responses.of([], {}).outline
+        if (self._size_mw or 0) > (whole := max(self.outline.load_mw.sum(), self.outline.usual_load_mw.max())):
+            raise InputError(
+                f"The size that matters is in MW, and {size_mw:g} is above the grid's whole load of {whole:.3g}."
+            )
         self._effort = 1 if len(self.outline.buses) <= LARGE_GRID else 1 / 2
         self.offers = offers_of(engine, self.outline, self.present, candidates) if add else {}
 
@@ -81,7 +92,7 @@ class Planner:
         self._further = pd.Index(dict.fromkeys([*meters, *flows]))[len(self.present) :]
         self.survey = unwatched(with_meters(self._quiet, self.grid, self.present, list(self._further)))
         self._set_sizes(np.abs(response.point.flows[lines["place"], 0].sum(axis=1)), self.survey.measurements[flows])
-        first = self._stage(self.present)
+        first = self._stage(self.present) if self.present else self._blind_stage()
         self.bought = self._proposals(meters, *first)
         self.added = [name for element in self.bought for name in self.offers[element]]
         self.figures = [
@@ -90,6 +101,25 @@ class Planner:
         final = with_meters(self._quiet, self.grid, self.present, self.added)
         sample = sample_of(self.figures[-1], self._effort, random_stream(final.seed, "check"))
         self.check = checked(final, self._plugins, self.monitor, self.grid, sample)
+
+    def doubts(self) -> Iterator[str]:
+        if len(self.bought) < self._add:
+            yield f"The candidates ran out after {len(self.bought)}."
+        if self.false_alarms_per_1000 > NOISY_PER_1000:
+            yield f"With these meters, {self.monitor} raised {self.false_alarms_per_1000:.0f} false alarms per 1000."
+        readings = self.survey.measurements
+        if moved := [name for name in readings if measure_of(name) in SWITCHING and readings[name].nunique() > 1]:
+            yield f"{moved[0]} moves in this scenario, and the plan holds only for the switches as they are saved."
+        if failed := list(failed_trials(self.check)):
+            yield (
+                f"The simulation does not bear the plan out for: {'; '.join(failed)}. Trust it less. "
+                "A longer baseline and more steps give the monitor a steadier threshold."
+            )
+
+    def _blind_stage(self) -> Stage:
+        nothing = Normal(Covariance(np.zeros(0), np.zeros((0, 0))), np.zeros(0))
+        sight = Sight(self.events, self._places([]), nothing)
+        return Stage(sight, USUAL.smallest(sight.strengths))
 
     def _set_sizes(self, nominal_mva: Floats, flows: pd.DataFrame) -> None:
         """A trip's size is its line's flow, as a share of the nominal one, which that passes most of the time."""

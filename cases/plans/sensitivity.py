@@ -19,6 +19,8 @@ FOUND_SHARE = 0.8
 CHANCE = 0.02
 # Trials scatter about the limit by this deviation of the logarithm.
 SCATTER = 0.25
+# Nothing is tried where even the largest events are this many times too weak.
+HOPELESS = 5
 _WEIGHTS = np.array([one for one in product(range(5), repeat=3) if sum(one) == 4]) / 4
 _SLOPES = np.array([1.5, 2.2, 3.3, 5.0, 7.5, 11.0])
 # The logarithms of the strength at which `FOUND_SHARE` are found.
@@ -46,6 +48,8 @@ def sensitivity_of(
     random: np.random.Generator,
 ) -> Sensitivity:
     """`is_found` gets the share of the trials so far, a row of `strengths`, and a size up to its `largest`."""
+    if (USUAL.smallest(strengths) > HOPELESS * largest).all():
+        return USUAL
     likelihood, estimate = np.zeros((len(_WEIGHTS), len(_SLOPES), len(_LIMITS))), USUAL
     for trial in range(trials):
         sizes = estimate.smallest(strengths) * np.exp(SCATTER * (random.standard_normal() - 1 / 2))

@@ -80,6 +80,7 @@ class Atlas:
 
     def match(self, measure: Measure, centre: int | None = None) -> Match:
         readings, terminals, (move, normal) = self._response.point.readings, self._terminals, measure.contrast
+        _check_units(measure.before, readings, terminals)
         darkness = Darkness(terminals, measure.before, measure.after, measure.noise, measure.is_silent)
         used = ~(np.isnan(move) | darkness.unusable) & terminals.has_signature
         move = np.where(used, move, 0)
@@ -119,8 +120,8 @@ class Atlas:
             return Match(Finding(diagnosis=UNKNOWN), odds, centre)
         found = finding_of(hypotheses, fit, terminals, self.gazetteer, self._response.point.level)
         if not len(silent := terminals.bus[darkness.dark & measure.is_silent]):
-            if fit.explained.max() < MOVED**2 and not darkened:
-                return Match(Finding(), odds, centre)
+            if fit.explained.max() < MOVED**2 and darkened <= 0:
+                return Match(Finding(diagnosis=UNKNOWN if darkness.dark.any() else None), odds, centre)
             # The alarm may also be a false one.
             real = float(expit(odds + ALARM_ODDS))
             return Match(replace(found, probability=found.probability and real * found.probability), odds, centre)
@@ -161,6 +162,19 @@ class Atlas:
 
     def _bus_of(self, name: str) -> int:
         return next(iter(self.gazetteer.buses_of(name)), NOWHERE)
+
+
+def _check_units(levels: Floats, nominal: Floats, terminals: Terminals) -> None:
+    for is_kind, what, most in (
+        (terminals.is_magnitude, "voltages", 3),
+        (terminals.is_flow, "powers or currents", 100),
+    ):
+        known = is_kind & np.isfinite(levels + nominal)
+        if np.linalg.norm(levels[known]) > most * (model := np.linalg.norm(nominal[known])) > 0:
+            raise InputError(
+                f"The meters' {what} are about {np.linalg.norm(levels[known]) / model:,.0f} times those of the grid's "
+                "model. Give them in pu, MW, Mvar and kA, as with a `scale` in the map."
+            )
 
 
 def _noise_and_excess(left: float, evidence: Floats, used: Flags) -> tuple[float, float]:

@@ -105,7 +105,10 @@ class Sight:
     def __init__(self, events: Events, meters: Integers, normal: Normal) -> None:
         self._events, whiten, random = events, Whitener(normal.covariance), random_stream(0, "sketch")
         buckets = random.permutation(len(meters)) % SKETCH
-        sketch = sparse.csr_array((random.choice([-1.0, 1.0], len(meters)), (np.arange(len(meters)), buckets)))
+        sketch = sparse.csr_array(
+            (random.choice([-1.0, 1.0], len(meters)), (np.arange(len(meters)), buckets)),
+            (len(meters), min(len(meters), SKETCH)),
+        )
         strengths, directions, deviations = [], [], np.sqrt(whiten.precisions)
         # Two trips that darken different meters differ by their marks.
         readings, marks = events.readings[meters], []
@@ -113,7 +116,7 @@ class Sight:
         for block in np.array_split(events.moves, 1 + len(events.moves) * len(meters) // BLOCK_NUMBERS):
             white = whiten(moves := np.nan_to_num(block[:, meters]))
             by_channel = (np.abs(whiten.transposed(white)) / deviations, np.abs(moves) / normal.spreads)
-            strengths.append([np.linalg.norm(white, axis=1), *(one.max(axis=1) for one in by_channel)])
+            strengths.append([np.linalg.norm(white, axis=1), *(one.max(axis=1, initial=0) for one in by_channel)])
             marks.append(emptied(moves, readings) @ weights)
             small = white @ sketch
             directions.append((small / (np.linalg.norm(small, axis=1, keepdims=True) + 1e-300)).astype(np.float32))

@@ -13,7 +13,7 @@ LIT_FLOW = 0.15
 NO_FLOW, FLOW = 3.0, 6.0
 
 
-def emptied(moves: Floats, readings: Floats, share: float = 0.02) -> Flags:
+def emptied(moves: Floats, readings: Floats, share: Floats | float = 0.02) -> Flags:
     """The meters of whose readings a trip's moves leave less than this share."""
     return np.abs(readings + moves) < share * np.abs(readings)
 
@@ -30,6 +30,7 @@ class Darkness:
         self.lit = (is_voltage & is_whole) | (
             is_flow & (np.abs(after) > np.maximum(LIT_FLOW * np.abs(before), FLOW * noise))
         )
+        self.is_voltage = is_voltage
         self.falls = (np.nan_to_num(after) - before)[self.dark]
         # Nor is there a signature for the other phases of a dark bus, or for a flow that had little to lose.
         self.unusable = self.dark | np.isin(terminals.bus, terminals.bus[no_voltage]) | (no_flow & self.dark.any())

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from gridsentry.base.arrays import Flags, Floats, Integers
-from gridsentry.location.darkness import Darkness, emptied
+from gridsentry.location.darkness import DARK_VOLTAGE, Darkness, emptied
 from gridsentry.location.outline import Outline
 from gridsentry.location.signatures import FAULT, LOAD, REACTIVE, TRIP, UNIT, Family
 from gridsentry.location.whitener import Whitener
@@ -45,8 +45,8 @@ SIZE_RANGE = 9.0
 MOST_LOAD = 2.0
 # Beside an event on all phases or on one, that on two is this likely. So is a load step at a bus without a load.
 RARER = 0.1
-# A trip darkens a meter of whose reading it leaves less than this share.
-EMPTIED = 0.2
+# A trip darkens a flow of whose reading it leaves less than this share.
+EMPTIED = 0.1
 
 
 class Level(NamedTuple):
@@ -146,14 +146,14 @@ class Hypotheses:
         return self._across[self._pairs[which]]
 
     def darkened(self, fit: Fit, darkness: Darkness) -> Integers:
-        """How many of the dark meters each one explains, less the lit ones that it would darken."""
+        """How many of the dark meters each one explains, less twice the lit ones that it would darken."""
         dark, is_meter = np.flatnonzero(darkness.dark), self.kinds == METER
         along, across = (one[:, dark][self._pairs[~is_meter]] for one in (self._along, self._across))
         fitted = fit.sizes[~is_meter, None] * (along + fit.shapes[~is_meter, None] * across) / darkness.falls
-        by_trips = emptied(along, self._readings[dark], EMPTIED)
+        by_trips = emptied(along, self._readings[dark], np.where(darkness.is_voltage[dark], DARK_VOLTAGE, EMPTIED))
         explained = np.where(self._is_trip[~is_meter, None], by_trips, np.abs(fitted - 1) < 1 / 2).sum(axis=1)
         counts = np.append(explained, darkness.dark[self.places[is_meter]])
-        counts[self._is_trip] -= self._cut_off[:, darkness.lit].sum(axis=1)
+        counts[self._is_trip] -= 2 * self._cut_off[:, darkness.lit].sum(axis=1)
         return counts
 
     @cached_property

@@ -28,7 +28,7 @@ class Gazetteer:
         feeders, is_radial = self._feeders
         parts, graph = defaultdict[object, list[str]](list), nx.Graph()
         spans = {element: span for element in elements if (span := self.buses_of(element))}
-        graph.add_edges_from((span[0], span[-1]) for span in spans.values())
+        graph.add_edges_from((span[0], span[-1]) for span in spans.values() if not is_radial[span].any())
         for element, span in spans.items():
             head = feeders[span].max() if is_radial[span].any() else None
             parts[frozenset(nx.node_connected_component(graph, span[0])) if head is None else head].append(element)
@@ -86,7 +86,8 @@ class Gazetteer:
     def _name(self, bus: int) -> str:
         """A bare number would pass for the bus's index."""
         name, element = self._outline.names[bus].strip(), self._outline.buses[bus] or "a transformer"
-        return name if any(map(str.isalpha, name)) and element != f"bus.{name.lower()}" else element
+        is_label = element == f"bus.{name.lower()}"
+        return name if (name[:1].isalpha() if is_label else any(map(str.isalpha, name))) else element
 
     def buses_of(self, name: str) -> list[int]:
         """Those at which an element or a channel stands, if it is in the grid."""

@@ -71,11 +71,23 @@ class Signatures:
     def _loads(self) -> Iterator[Family]:
         buses = self._buses
         for phases, chosen, shares in self._connections(self._outline.bus_phases[buses], self._grounded[buses], False):
-            active, reactive = (self._drawn(buses[chosen], power * shares) for power in (1, 1j))
+            active, reactive = (
+                self._drawn(buses[chosen], power * shares, self._first_loads(buses[chosen])) for power in (1, 1j)
+            )
             elements = [self._outline.buses[bus] for bus in buses[chosen]]
             yield Family(LOAD, phases, elements, buses[chosen], active, reactive)
             if not phases and not self._usual:
                 yield Family(REACTIVE, phases, elements, buses[chosen], reactive, active)
+
+    def _first_loads(self, buses: Integers) -> Integers | None:
+        """A balanced scenario's load step is one of its bus's first load. -1 for a bus without one."""
+        if not (self._usual and self._outline.is_balanced):
+            return None
+        loads = [
+            (unit.bus, place) for place, unit in enumerate(self._outline.units) if unit.element.startswith("load.")
+        ]
+        first = dict(loads[::-1])
+        return np.array([first.get(bus, -1) for bus in buses.tolist()], int)
 
     def _faults(self) -> Iterator[Family]:
         outline, lines = self._outline, self._branches[self._outline.is_line[self._branches]]
@@ -152,7 +164,7 @@ class Signatures:
         moves = self._unmetered(buses, powers)
         self._terminals.add_reading(moves, buses, powers)
         if units is not None:
-            self._terminals.add_reading(moves, self._terminals.of_units(units), powers)
+            self._terminals.add_reading(moves, self._terminals.of_units(units), powers * (units >= 0)[:, None])
         return moves
 
     def _into(self, branches: Integers, sides: Integers | int, powers: Complexes) -> Floats:

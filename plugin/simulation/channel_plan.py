@@ -6,6 +6,7 @@ from fnmatch import filter as matching
 
 import numpy as np
 
+from gridsentry.base.errors import InputError
 from gridsentry.base.limits import MAX_CHANNELS, check_limit
 from gridsentry.channels import is_status
 from gridsentry.simulation.engine import Site
@@ -49,6 +50,8 @@ def plan_channels(
     selected = [*meters.select(site, seed), *written]
     metered = tuple(name for name in selected if name not in factors and not is_status(name))
     own = tuple(dict.fromkeys([*metered, *selected, *own_factors]))
+    if not own and not outside:
+        raise InputError("There are no meters. Name a set, or some channels.")
     operable = operable_statuses(site.grid) if is_open else []
     taken = {*own, *outside}
     watched = tuple(name for name in operable if name not in taken)

@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 
 from gridsentry import InputError
 from gridsentry.cases import load_scenario, plan, run_scenario, sweep
-from gridsentry.cases.plans.check import PLACED, STRONG, WEAK
+from gridsentry.cases.plans.check import PLACED, STRONG, WEAK, failed_trials
 from gridsentry.cases.plans.plots import plot_coverage, plot_gains
 from gridsentry.cases.plans.sensitivity import sensitivity_of
 from gridsentry.location.coverage import Events, Normal, Sight
@@ -64,6 +64,19 @@ def test_the_check_and_runs_of_the_written_scenario_bear_the_sizes_out(planned):
     assert outcomes == {0.25: [0] * 4, 2: [1] * 4}
 
 
+def test_a_plan_from_no_meters_takes_loads_own_and_says_when_the_candidates_run_out():
+    made = plan(TODAY | {"steps": 300}, 3, ["load.5.p_mw", "Bus 13"], overrides={"meters.set": []})
+    assert made.summary["before"]["blind_spots"] == 27 and set(made.placement["element"]) == {"load.5", "bus.13"}
+    found = made.coverage.set_index(["kind", "element"])["found"]
+    assert found["load_step", "bus.8"] and found["line_trip", "line.9"] and not found["load_step", "bus.5"]
+    assert "The candidates ran out after 2." in made.summary["warnings"]
+
+
+def test_a_check_fails_only_beyond_chance():
+    check = pd.DataFrame({"trial": [STRONG] * 30 + [WEAK] * 20, "found": [True] * 22 + [False] * 8 + [True] * 20})
+    assert list(failed_trials(check)) == [WEAK]
+
+
 def test_the_plots_show_blind_spots_proposals_and_gains(planned):
     for kind in ("load_step", "line_trip"):
         ax = plot_coverage(planned, kind, ax=Figure().subplots())
@@ -85,6 +98,7 @@ def test_the_command_plans_three_phases_and_writes_a_scenario_that_runs(command,
     assert set(added) < set(run_scenario("plan/scenario.toml").measurements)
     page = (tmp_path / "plan/report.html").read_text()
     assert page.count("<img") == 5 and "could not be drawn" not in page
+    assert "written only with it" in command("report", "plan").stderr
     assert "already holds a plan" in command("plan", "today.toml", "--out", "plan").stderr
 
 
@@ -97,6 +111,8 @@ def test_the_command_plans_three_phases_and_writes_a_scenario_that_runs(command,
         ({"add": 1, "candidates": ["bus.99"]}, "bus.99"),
         ({"add": 1, "candidates": ["bus.1.vm_pu"]}, "hold all the candidates already"),
         ({"size_mw": 0}, "size_mw"),
+        ({"size_mw": 1000}, "above the grid's whole load"),
+        ({"overrides": {"meters.set": []}}, "no meters"),
         ({"overrides": {"monitors": []}}, "first monitor"),
     ],
 )

@@ -137,7 +137,9 @@ def test_any_monitor_is_located_unless_it_has_a_diagnosis_of_its_own():
 
 def test_a_sentry_cannot_locate_without_a_grid():
     with pytest.raises(InputError, match="`locate` needs the `grid`"):
-        Sentry(None, ["bus.0.vm_pu"], locate=True)
+        Sentry(None, ["bus.0.vm_pu"], grid=grid("case9"), locate=True)
+    with pytest.raises(InputError, match="True or False"):
+        Sentry(None, ["bus.0.vm_pu"], locate="case9")
 
 
 @pytest.mark.parametrize(
@@ -156,3 +158,41 @@ def test_a_group_is_put_in_an_engineers_words(elements, words):
     net = grid(CIGRE)
     net.bus.loc[[4, 5], "name"] = "Mill Road", "Church Lane"
     assert Gazetteer(ModelResponses(grid_model(net)).of([], {}).outline).describe(elements) == words
+
+
+def with_solar_farm():
+    net = grid(CIGRE)
+    pp.create_sgen(net, 14, 3.0)
+    return net
+
+
+def saved(net, folder):
+    pp.to_json(net, path := str(folder / "net.json"))
+    return path
+
+
+def test_a_trip_is_on_no_branch_that_still_carries_power():
+    meters = ["line.0.[pq]_from_*", "trafo.0.p_lv_mw", "bus.1.vm_pu", "bus.6.vm_pu"]
+    found = hits(run(CIGRE, meters, *({"kind": "line_trip", "line": line} for line in (2, 4))))
+    assert found["element"].str.split("|").str[0].tolist() == ["line.2", "line.4"]
+    assert not found["element"].str.contains(r"trafo|line\.[01]\b").any()
+
+
+def test_the_meters_of_loads_and_generators_show_their_trips(tmp_path):
+    events = {"kind": "line_trip", "line": 3}, {"kind": "generator_trip", "sgen": 0}
+    found = hits(run(saved(with_solar_farm(), tmp_path), ["load.*.p_mw", "sgen.0.p_mw", "line.10.p_from_mw"], *events))
+    assert found["diagnosis"].tolist() == ["line_trip", "generator_trip"] and found["located"].all()
+
+
+def test_a_current_that_may_have_reversed_does_not_mislead(tmp_path):
+    meters = {"set": ["line.1[01].i_from_ka", "line.10.[pq]_from_*", "bus.14.vm_pu"], "noise": {"vm_pu": 3e-4}}
+    found = hits(run(saved(with_solar_farm(), tmp_path), meters, fault(11, 4.5))).iloc[0]
+    assert found["narrowed"] and found["size"] == pytest.approx(4.5, rel=0.15)
+
+
+def test_readings_in_other_units_are_not_located_and_that_is_said():
+    readings = run(CIGRE, SPARSE, fault(8, 1.5), monitors=[]).measurements
+    readings[readings.filter(regex="_mw|_mvar").columns] *= 1000
+    result = replay(readings, baseline_steps=140, grid=CIGRE)
+    assert len(result.detections) and result.detections["diagnosis"].isna().all()
+    assert any("times those of the grid's model" in warning for warning in result.summary["warnings"])
