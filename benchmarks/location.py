@@ -16,7 +16,7 @@ from gridsentry.cases import load_scenario, plan, run_scenario
 from gridsentry.cases.plans.check import STRONG, WEAK
 from gridsentry.channels import element_of
 
-SEEDS = range(300, 304)
+SEEDS = range(400, 404)
 BACKGROUND = {"profile": "daily", "swing": 0.3, "load_noise": 0.02, "load_noise_memory": 0.9}
 STUDY = {"steps": 2600, "baseline_steps": 576, "background": BACKGROUND, "locate": True}
 IEEE_123 = str(FOLDER / IEEE[123])
@@ -103,7 +103,8 @@ def size_rows() -> Iterator[Row]:
         "`orchard`, three phases": {"grid": "orchard", "meters": {"set": ["line.t1.?_?_from_m*"]}},
     }
     for name, scenario in grids.items():
-        found = plan(STUDY | scenario | {"seed": SEEDS[0]}, add=2).check.groupby("trial")["found"].mean()
+        checks = pd.concat(plan(STUDY | scenario | {"seed": seed}, add=2).check for seed in SEEDS[:3])
+        found = checks.groupby("trial")["found"].mean()
         yield Row(f"{name}: found at 1.3 times the smallest size", 100 * found[STRONG], "%", at_least=80)
         yield Row(f"{name}: at half of it", 100 * found[WEAK], "%", at_most=50)
 
@@ -114,6 +115,9 @@ def placement_rows() -> Iterator[Row]:
     work, peer = "IEEE 123, ten proposed voltage stations: mean group", "ten random ones"
     predicted = np.mean([plan(STUDY | one).coverage["group_size"].mean() for one in chance])
     yield Row(f"{work}, predicted", proposed.coverage["group_size"].mean(), "places", peer, predicted, ratio_at_least=2)
+    twelve = plan(STUDY | on_123([], 3e-4), 12, ["bus.*.vm_?_pu"]).scenario.meters.model_dump(exclude_none=True)
+    found = located({"grid": IEEE_123, "meters": twelve}, FAULTS)
+    yield share("IEEE 123, twelve proposed stations: faults within two lines", found["lines"] <= 2, at_least=90)
     ours = located({"grid": IEEE_123, "meters": proposed.scenario.meters.model_dump(exclude_none=True)}, FAULTS)
     theirs = pd.concat(located(one, FAULTS, [seed]) for seed, one in zip(SEEDS, chance, strict=True))
     yield Row(f"{work}, simulated", ours["group"].mean(), "places", peer, theirs["group"].mean(), ratio_at_least=2)

@@ -1,6 +1,8 @@
 """Turn a pandapower net into the frozen `GridModel` that monitors get."""
 
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -94,9 +96,16 @@ def _has_impedance(switches: pd.DataFrame) -> pd.Series:
     return (switches.et == "b") & (switches.z_ohm > 0)
 
 
+@cache
+def _empty_net() -> pandapowerNet:
+    """Making one takes longer than all the rest of a small grid's model."""
+    return pp.create_empty_network(add_stdtypes=False)
+
+
 def _all_connected(net: pandapowerNet, options: Mapping[str, Any]) -> pandapowerNet:
     """A copy in which no bus is fused or dropped, so that pandapower builds every branch."""
-    whole = pp.create_empty_network(sn_mva=net.sn_mva, f_hz=net.f_hz, add_stdtypes=False)
+    whole = deepcopy(_empty_net())
+    whole.sn_mva, whole.f_hz = net.sn_mva, net.f_hz
     for table in ("bus", "line", "trafo", "trafo3w", "impedance"):
         whole[table] = net[table].assign(in_service=True)
     whole.switch = net.switch[_has_impedance(net.switch)].assign(closed=True)

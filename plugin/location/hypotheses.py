@@ -39,6 +39,7 @@ PRIORS = {
     UNIT: (Prior(0.07, -0.6, 0.4, 0.98, 0),),
     METER: (Prior(0.15, 0, 0, 0, 0.5),),
 }
+SHAPES = 5
 # An unusual size is equally likely in each of so many e-folds.
 SIZE_RANGE = 9.0
 # No load step is more than this many times the grid's whole load.
@@ -58,6 +59,8 @@ class Level(NamedTuple):
 
 # Nominal loads are seldom passed. Where the meters show the level, each part of the grid still strays by this share.
 ANY_LEVEL, STRAYING = Level(0.8, 0.5), 0.15
+# The size of a trip whose t is the level of the loads.
+EXACT = Level(1.0, 2 * STRAYING)
 
 
 def level_of(powers: Floats, nominal: Floats) -> Level:
@@ -113,6 +116,7 @@ class Hypotheses:
         counts = [len(family.places) for family, *_ in parts]
         self._pairs = np.concatenate([start + np.arange(len(family.places)) for family, start, _ in parts])
         self.kinds, self.phases = (np.repeat([family[column] for family, *_ in parts], counts) for column in (0, 1))
+        self._follows_level = np.repeat([family.follows_level for family, *_ in parts], counts)
         self.elements = [element for family, *_ in parts for element in family.elements]
         self.places: Integers = np.concatenate([family.places for family, *_ in parts])
         self._prior = Prior(*np.repeat([prior for *_, prior in parts], counts, axis=0).T)
@@ -165,19 +169,17 @@ class Hypotheses:
         (uy, vy, uu, uv, vv), prior = (one / scale for one in projections), self._prior
         with np.errstate(all="ignore"):
             free = np.nan_to_num((uu * vy - uv * uy) / (vv * uy - uv * vy))
-            # The best t is the free one, or else an end of its range.
-            tried = np.array([np.clip(free, prior.lowest, prior.highest), prior.lowest, prior.highest])
-            matches, energies = uy + tried * vy, np.maximum(uu + tried * (2 * uv + tried * vv), 1e-300)
-            best = np.argmax(matches**2 / energies, axis=0), np.arange(len(uy))
-            shapes, match, energy = tried[best], matches[best], energies[best]
+            # Where u and v are alike, only the prior of the size can choose t. So a few are tried beside the free one.
+            shapes = np.vstack(
+                [np.clip(free, prior.lowest, prior.highest), np.linspace(prior.lowest, prior.highest, SHAPES)]
+            )
+            match, energy = uy + shapes * vy, np.maximum(uu + shapes * (2 * uv + shapes * vv), 1e-300)
             sizes, explained = match / energy, np.where(energy > 1e-100, match**2 / energy, 0)
             sigmas = (sizes**2 * np.maximum(vv - (uv + shapes * vv) ** 2 / energy, 0)) ** -0.5
             sigmas = np.nan_to_num(sigmas, nan=np.inf, posinf=np.inf)
             narrowed = np.fmin(np.sqrt(2 * np.pi) * sigmas / (prior.highest - prior.lowest), 1)
-            centre, precision = (
-                level.mean * self._is_trip,
-                np.where(self._is_trip, level.spread, self._usual_load) ** -2,
-            )
+            centre, spread = np.where(self._follows_level, np.array(EXACT)[:, None], np.array(level)[:, None])
+            centre, precision = centre * self._is_trip, np.where(self._is_trip, spread, self._usual_load) ** -2
             pulled = (match + centre * precision) ** 2 / (energy + precision)
             usual = (pulled - centre**2 * precision - np.log1p(energy / precision)) / 2
             ratio = np.sqrt(explained)
@@ -190,4 +192,6 @@ class Hypotheses:
             # A trip that only darkened meters has the usual size.
             sizes = np.where(self._is_trip, (match + centre * precision) / (energy + precision), sizes)
             odds -= np.maximum(np.abs(sizes) / self._largest - 1, 0) * explained / 2
-            return Fit(self._log_prior + odds + np.log(narrowed), explained * scale, sizes, shapes, sigmas)
+            best = odds.argmax(axis=0), np.arange(len(uy))
+            odds = self._log_prior + odds[best] + np.log(narrowed[best])
+            return Fit(odds, explained[best] * scale, sizes[best], shapes[best], sigmas[best])

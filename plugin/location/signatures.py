@@ -40,6 +40,8 @@ class Family(NamedTuple):
     places: Integers
     along: Floats
     across: Floats
+    # Whether t is the level of all loads, less 1.
+    follows_level: bool = False
 
 
 class Signatures:
@@ -102,7 +104,7 @@ class Signatures:
         bridges, sides = outline.bridges
         meshed = np.setdiff1d(self._branches, bridges)
         moves = self._response.to_outage([outline.branches[branch] for branch in meshed])
-        yield self._of_branches(TRIP, "", meshed, *moves)
+        yield self._of_branches(TRIP, "", meshed, *moves)._replace(follows_level=outline.is_balanced)
         bridges, sides = (one[np.isin(bridges, self._branches)] for one in (bridges, sides))
         own = outline.branch_phases[bridges]
         for broken in [None, *([] if outline.is_balanced or self._usual else _SINGLE)]:
@@ -125,7 +127,7 @@ class Signatures:
         names, buses, powers = map(np.array, zip(*(outline.units[unit] for unit in units), strict=True))
         holds = np.array(list(map(outline.holds_voltage, names)))
         moves = self._response.to_outage(names[holds].tolist())
-        yield Family(UNIT, "", names[holds].tolist(), units[holds], *moves)
+        yield Family(UNIT, "", names[holds].tolist(), units[holds], *moves, follows_level=True)
         feeds = ~holds & np.array([outline.units[unit].delivers for unit in units]) & powers.any(axis=1)
         along, across = (self._drawn(buses[feeds], -turn * powers[feeds], units[feeds]) for turn in (1, 1j))
         yield Family(UNIT, "", names[feeds].tolist(), units[feeds], along, across)
