@@ -114,9 +114,9 @@ class Atlas:
         fit = fit._replace(odds=fit.odds + DARK_ODDS * dark)
         fit.sizes[-len(move) :][darkness.dark] = darkness.falls
         odds, darkened = float(logsumexp(fit.odds)), dark[np.argmax(fit.odds)]
-        if 2 * darkened < np.sum(darkness.dark & terminals.is_magnitude) - 1 or excess > max(
-            MISFIT * (energy - used.sum()), MOVED**2
-        ):
+        # A voltage or a few flows may go dark by chance.
+        is_left_dark = 2 * darkened < max(np.sum(darkness.dark & terminals.is_magnitude) - 1, darkness.dark.sum() - 3)
+        if is_left_dark or excess > max(MISFIT * (energy - used.sum()), MOVED**2):
             return Match(Finding(diagnosis=UNKNOWN), odds, centre)
         found = finding_of(hypotheses, fit, terminals, self.gazetteer, self._response.point.level)
         if not len(silent := terminals.bus[darkness.dark & measure.is_silent]):

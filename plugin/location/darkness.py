@@ -9,13 +9,15 @@ from gridsentry.location.terminals import NOWHERE, Terminals
 DARK_VOLTAGE, DARK_FLOW = 0.7, 0.05
 # A flow is lit above this share.
 LIT_FLOW = 0.15
+# A signature leaves nothing of a reading if it leaves less than this share.
+NOTHING = 0.02
 # In deviations of its noise: a flow is none under the first, and is one over the second.
 NO_FLOW, FLOW = 3.0, 6.0
 
 
-def emptied(moves: Floats, readings: Floats, share: Floats | float = 0.02) -> Flags:
-    """The meters of whose readings a trip's moves leave less than this share."""
-    return np.abs(readings + moves) < share * np.abs(readings)
+def emptied(moves: Floats, readings: Floats) -> Flags:
+    """The meters of whose readings a trip's moves leave nothing."""
+    return np.abs(readings + moves) < NOTHING * np.abs(readings)
 
 
 class Darkness:

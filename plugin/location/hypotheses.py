@@ -46,8 +46,9 @@ SIZE_RANGE = 9.0
 MOST_LOAD = 2.0
 # Beside an event on all phases or on one, that on two is this likely. So is a load step at a bus without a load.
 RARER = 0.1
-# A trip darkens a flow of whose reading it leaves less than this share.
-EMPTIED = 0.1
+# A trip darkens a flow of whose reading it leaves less than the first share. A linear signature counts the losses
+# on the way twice, and so may overshoot by the second.
+EMPTIED, OVERSHOOT = 0.1, 0.4
 
 
 class Level(NamedTuple):
@@ -106,7 +107,7 @@ class Hypotheses:
         self._along, self._across = (np.vstack([*none, *(one[part] for one in listed)]) for part in (4, 5))
         solved = np.isfinite(self._along).all(axis=1)
         self._along[~solved] = 0
-        listed.append(Family(METER, "", meters, np.arange(len(meters)), *none * 2))
+        listed.append(Family(METER, "", meters, np.arange(len(meters)), none[0], none[0]))
         starts = np.cumsum([0, *(len(family.places) for family in listed)])
         parts = [
             (family, start, prior)
@@ -154,7 +155,9 @@ class Hypotheses:
         dark, is_meter = np.flatnonzero(darkness.dark), self.kinds == METER
         along, across = (one[:, dark][self._pairs[~is_meter]] for one in (self._along, self._across))
         fitted = fit.sizes[~is_meter, None] * (along + fit.shapes[~is_meter, None] * across) / darkness.falls
-        by_trips = emptied(along, self._readings[dark], np.where(darkness.is_voltage[dark], DARK_VOLTAGE, EMPTIED))
+        with np.errstate(all="ignore"):
+            left = 1 + along / self._readings[dark]
+        by_trips = (left > -OVERSHOOT) & (left < np.where(darkness.is_voltage[dark], DARK_VOLTAGE, EMPTIED))
         explained = np.where(self._is_trip[~is_meter, None], by_trips, np.abs(fitted - 1) < 1 / 2).sum(axis=1)
         counts = np.append(explained, darkness.dark[self.places[is_meter]])
         counts[self._is_trip] -= 2 * self._cut_off[:, darkness.lit].sum(axis=1)
