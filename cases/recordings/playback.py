@@ -163,6 +163,7 @@ def sentry_of(
         factors=settings.meters.factors,
         elements=site.elements,
         locate=site.locate,
+        operations=site.operations,
     )
 
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
     from gridsentry.grid.model import GridModel
     from gridsentry.location.response import Responses
+    from gridsentry.simulation.engine import Engine
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +36,8 @@ class Site:
     elements: dict[str, str] = field(default_factory=dict)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     locate: Responses | bool = False
+    # What a feeder's regulators and capacitors do, so that a fault is found in the very step in which they answer it.
+    operations: pd.DataFrame | None = None
 
 
 def site_of(
@@ -52,18 +55,31 @@ def site_of(
 
     needed = [name for name, monitor in monitors.items() if getattr(monitor, "reads_grid", False)]
     locate: Responses | bool = False
+    operations = None
     if net is None and is_feeder(name := str(settings.grid)):
         if refused := [one for one in needed if getattr(monitors[one], "needs_grid", True)]:
             raise InputError(f"The monitor {refused[0]!r} needs a balanced model of the grid, which {name} is not.")
         locate = EngineResponses(partial(OpenDssEngine, feeder_path(name)), settings.model_error, settings.seed)
-        net, needed = locate.open_engine().grid, []
+        net, needed = (engine := locate.open_engine()).grid, []
+        operations = _operations(engine, channels)
     elif net is None:
         net = load_grid(name)
     check_channels(net, channels)
     elements = buses_of_elements(net)
     model = model_of(settings, net) if needed else None
     locate = settings.locate is not False and (locate or _responses_of(settings, net, model, channels))
-    return Site(model, elements, layout_tables(net, elements), locate)
+    return Site(model, elements, layout_tables(net, elements), locate, operations)
+
+
+def _operations(engine: Engine, channels: Sequence[str]) -> pd.DataFrame | None:
+    from gridsentry.runs.engine_run import operations_of
+
+    results, operated = set(engine.channels()), set(engine.operated())
+    meters, statuses = ([name for name in channels if name in known] for known in (results, operated))
+    if not (meters and statuses):
+        return None
+    engine.start(meters, len(meters))
+    return operations_of(engine, meters, statuses)
 
 
 def _responses_of(

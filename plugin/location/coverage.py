@@ -11,12 +11,12 @@ from gridsentry.base.arrays import Flags, Floats, Integers
 from gridsentry.base.limits import MAX_SIGNATURE_NUMBERS, check_limit
 from gridsentry.base.seeds import random_stream
 from gridsentry.diagnosis.findings import LEAST_ODDS, TEMPERING
-from gridsentry.location.atlas import COMMON_ERROR
 from gridsentry.location.darkness import FLOW, emptied
 from gridsentry.location.outline import Outline
 from gridsentry.location.response import Response
 from gridsentry.location.signatures import FAULT, LOAD, TRIP, Signatures
 from gridsentry.location.terminals import Terminals
+from gridsentry.location.weighing import COMMON_ERROR
 from gridsentry.location.whitener import Whitener
 from gridsentry.normal.covariance import Covariance
 from gridsentry.simulation.effects import PHASES

@@ -13,12 +13,13 @@ from gridsentry.channels import GROUP_SEPARATOR, NameLists, is_status, measure_o
 from gridsentry.conditioning.conditioner import SWITCHING, Sample
 from gridsentry.conditioning.losses import Loss
 from gridsentry.diagnosis.findings import UNKNOWN
-from gridsentry.location.atlas import Atlas, Match
+from gridsentry.location.atlas import Atlas
 from gridsentry.location.hypotheses import METER
 from gridsentry.location.naming import DIAGNOSES
 from gridsentry.location.recent import Recent
 from gridsentry.location.response import Responses
 from gridsentry.location.signatures import TRIP
+from gridsentry.location.weighing import Match
 from gridsentry.normal.forecaster import Forecaster
 from gridsentry.protocol import Episode, Finding
 
@@ -65,6 +66,7 @@ class _Case:
     is_loss: bool
     match: Match | None = None
     energy: float = 0.0
+    centre: int | None = None
 
 
 class Locator:
@@ -132,7 +134,7 @@ class Locator:
         least = case.energy / GAIN if measure.is_step else case.energy * GAIN
         if case.match and measure.energy < least and not measure.is_silent.any():
             return False
-        match = self._atlases.at(held).match(measure, case.match.centre if case.match else None)
+        match, case.centre = self._atlases.at(held).match(measure, case.centre)
         if is_better := not case.match or measure.is_step or match.odds > case.match.odds:
             case.match, case.energy = match, measure.energy
         return is_better

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -74,7 +74,7 @@ class EngineRun:
         for effect in self._effects:
             engine.check(effect)
         if operated and observing.monitors:
-            self.recorder.know_operations(self._operations())
+            self.recorder.know_operations(operations_of(engine, plan.meters, engine.operated()))
         self._backgrounds.sort(key=lambda background: background.rank)
         for place, background in enumerate(self._backgrounds):
             background.begin(self.grid, self._steps, self._backgrounds[:place])
@@ -96,18 +96,6 @@ class EngineRun:
         stop = self._row + steps
         while self._row < stop:
             self._take(min(self._block_steps, stop - self._row))
-
-    def _operations(self) -> pd.DataFrame:
-        """What one step of each of the grid's own controls does to the meters, in the grid as it was loaded."""
-        jumps, meters, as_loaded = {}, self._plan.meters, Block(SetPoints(self.grid, 1))
-        for name in self._engine.operated():
-            element, _, quantity = name.rpartition(".")
-            table, row = locate(self.grid, element)
-            step = -1 if self.grid[table][quantity].iat[row] > 0 else 1
-            jumps[name] = (
-                self._engine.signature(as_loaded, [SetPointShift(element, quantity, step)])[0, : len(meters)] / step
-            )
-        return pd.DataFrame(jumps, meters).T
 
     def _take(self, steps: int) -> None:
         first, set_points = self._row, SetPoints(self.grid, steps)
@@ -163,3 +151,14 @@ class EngineRun:
         if pretended:
             tampering.offset[:] += np.nan_to_num(self._engine.signature(block, pretended)[:, : len(tampering.meters)])
         return tampering
+
+
+def operations_of(engine: Engine, meters: Sequence[str], statuses: Iterable[str]) -> pd.DataFrame:
+    """What one step of these of the grid's own controls does to an engine's first channels, as the grid was loaded."""
+    jumps, as_loaded = {}, Block(SetPoints(engine.grid, 1))
+    for name in statuses:
+        element, _, quantity = name.rpartition(".")
+        table, row = locate(engine.grid, element)
+        step = -1 if engine.grid[table][quantity].iat[row] > 0 else 1
+        jumps[name] = engine.signature(as_loaded, [SetPointShift(element, quantity, step)])[0, : len(meters)] / step
+    return pd.DataFrame(jumps, meters).T

@@ -105,6 +105,10 @@ def test_phases_are_named_on_an_opendss_feeder_and_a_sentry_finds_the_same():
     assert found["phase"].tolist() == ["b", "ac", "a"]
     assert found["located"].all()
     readings = result.measurements
+    # The regulators answer the first fault in its own step.
+    assert readings.filter(like="tap_pos").diff().loc[150].any()
+    again = replay(readings, baseline_steps=140, grid="orchard", noise=result.tables["noise"]["sigma"].to_dict())
+    assert again.detections.set_index("start").loc[150, "phase"] == "b"
     sentry = Sentry(None, readings.columns, baseline_steps=140, locate=three_phase_responses("orchard"))
     for step, row in enumerate(readings.to_numpy()[:260]):
         sentry = pickle.loads(pickle.dumps(sentry)) if step == 200 else sentry
