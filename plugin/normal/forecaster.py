@@ -387,7 +387,9 @@ class Forecaster:
             anew = welcome or self._is_at_fault()
             self._use(Filter(model, exponential_means(rows) + self.offset) if anew else self.filter.with_model(model))
         known = history.normal.sum()
-        steps = max(int(known * np.interp(known * len(self._names), REFIT_READINGS, REFIT_GROWTHS)), MIN_REFIT_STEPS)
+        # A young model has much to learn, however wide it is.
+        readings = known * min(len(self._names), REFIT_READINGS[1] / MAX_STEPS)
+        steps = max(int(known * np.interp(readings, REFIT_READINGS, REFIT_GROWTHS)), MIN_REFIT_STEPS)
         self._refit_steps = steps if self.is_scored else min(IDLE_PACE * steps, MAX_STEPS)
         self._fitted_at, self._refit_time = history.now, history.now + self._refit_steps
 
