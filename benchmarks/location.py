@@ -50,11 +50,11 @@ def stations(count: int, seed: int) -> list[str]:
     from gridsentry.controllers.engines.opendss.engine import OpenDssEngine
 
     buses = np.random.default_rng(seed).choice(OpenDssEngine(IEEE_123).grid["bus"].index, count, replace=False)
-    return [f"bus.{bus}.vm_?_pu" for bus in buses]
+    return [f"bus.{bus}" for bus in buses]
 
 
-def on_123(meters: list[str], noise: float) -> dict:
-    return {"grid": IEEE_123, "meters": {"set": HEAD + meters, "noise": {"vm_pu": noise}}}
+def on_123(buses: list[str], noise: float) -> dict:
+    return {"grid": IEEE_123, "meters": {"set": HEAD + [f"{bus}.vm_?_pu" for bus in buses], "noise": {"vm_pu": noise}}}
 
 
 def share(work: str, flags: pd.Series, plain: pd.Series | None = None, at_least: float | None = None) -> Row:
@@ -74,6 +74,8 @@ def feeder_rows() -> Iterator[Row]:
         yield share(f"IEEE 123, {name}: faults within two lines", found["lines"] <= 2, plain["lines"] <= 2, 90)
         yield share(f"IEEE 123, {name}: on the right phase", found["phase"], plain["phase"], 95)
         yield share(f"IEEE 123, {name}: in the group", found["narrowed"], plain["narrowed"])
+    found = faults_under(plan(STUDY | on_123([], 3e-4), 12, ["bus.*.vm_?_pu"]))
+    yield share("IEEE 123, twelve proposed stations: faults within two lines", found["lines"] <= 2, at_least=90)
 
 
 def mesh_rows() -> Iterator[Row]:
@@ -110,17 +112,19 @@ def size_rows() -> Iterator[Row]:
 
 
 def placement_rows() -> Iterator[Row]:
-    proposed = plan(STUDY | on_123([], 1e-3), 10, ["bus.*.vm_?_pu"])
-    chance = [on_123(stations(10, seed), 1e-3) for seed in SEEDS]
-    work, peer = "IEEE 123, ten proposed voltage stations: mean group", "ten random ones"
-    predicted = np.mean([plan(STUDY | one).coverage["group_size"].mean() for one in chance])
-    yield Row(f"{work}, predicted", proposed.coverage["group_size"].mean(), "places", peer, predicted, ratio_at_least=2)
-    twelve = plan(STUDY | on_123([], 3e-4), 12, ["bus.*.vm_?_pu"]).scenario.meters.model_dump(exclude_none=True)
-    found = located({"grid": IEEE_123, "meters": twelve}, FAULTS)
-    yield share("IEEE 123, twelve proposed stations: faults within two lines", found["lines"] <= 2, at_least=90)
-    ours = located({"grid": IEEE_123, "meters": proposed.scenario.meters.model_dump(exclude_none=True)}, FAULTS)
-    theirs = pd.concat(located(one, FAULTS, [seed]) for seed, one in zip(SEEDS, chance, strict=True))
-    yield Row(f"{work}, simulated", ours["group"].mean(), "places", peer, theirs["group"].mean(), ratio_at_least=2)
+    """A plan with ten candidates takes them all."""
+    for name, suffix in (("whole", ""), ("voltage", ".vm_?_pu")):
+        offers = [["bus.*"], *(stations(10, seed) for seed in SEEDS)]
+        ours, *chance = (plan(STUDY | on_123([], 1e-3), 10, [bus + suffix for bus in buses]) for buses in offers)
+        work, peer = f"IEEE 123, ten proposed {name} stations: mean group", "ten random ones"
+        sizes = [one.coverage["group_size"].mean() for one in (ours, *chance)]
+        yield Row(f"{work}, predicted", sizes[0], "places", peer, np.mean(sizes[1:]), ratio_at_least=2)
+        theirs = pd.concat(faults_under(one, [seed]) for seed, one in zip(SEEDS, chance, strict=True))["group"].mean()
+        yield Row(f"{work}, simulated", faults_under(ours)["group"].mean(), "names", peer, theirs, ratio_at_least=2)
+
+
+def faults_under(made, seeds=SEEDS) -> pd.DataFrame:
+    return located({"grid": IEEE_123, "meters": made.scenario.meters.model_dump(exclude_none=True)}, FAULTS, seeds)
 
 
 def time_rows() -> Iterator[Row]:

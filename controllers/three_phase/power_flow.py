@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from pandapower import runpp_3ph
-from pandapower.auxiliary import LoadflowNotConverged, pandapowerNet
+from pandapower.auxiliary import NUMBA_INSTALLED, LoadflowNotConverged, pandapowerNet
 from pandapower.results import reset_results
 
 from gridsentry.base.errors import InputError
@@ -48,7 +48,7 @@ def prepare(net: pandapowerNet, options: Mapping[str, Any]) -> None:
 @wraps(runpp_3ph)
 def three_phase_flow(net: pandapowerNet, **options: Any) -> None:
     """Also gives `res_bus` the positive sequence, which is where pandapower's tap controllers look."""
-    runpp_3ph(net, **options)
+    runpp_3ph(net, **{"numba": NUMBA_INSTALLED, **options})
     positive = voltages_of(net) @ ONTO_A / 3
     if np.isnan(positive).all():
         net.converged = False
