@@ -1,5 +1,7 @@
 """Common factors: the eigenvectors above the Marchenko–Pastur edge, and the noise that they leave."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from gridsentry.base.arrays import Floats
@@ -23,6 +25,8 @@ MANY_CHANNELS, WANDERING = 16, 2.0
 MIN_FREEDOM, OWN_FACTOR_FREEDOM = 0.02, 0.1
 # A move counts as no more than this many times the mean one.
 WILD_MEAN_MOVES = 10
+# Cross-validation holds out each of up to this many stretches of a history in turn.
+FOLDS = 4
 
 
 def band_pass(rows: Floats) -> tuple[Floats, float]:
@@ -62,6 +66,21 @@ def common_factors(band: Floats, independent_rows: float, steps: int) -> tuple[F
     kept = min(int((variances > edge).sum()), most_factors(channels), count // 3, supported)
     variances, vectors = variances[::-1][:kept], vectors[:, ::-1][:, :kept]
     return (band.T @ vectors / np.sqrt(count * variances) if wide else vectors), variances
+
+
+def held_out_loadings(band: Floats, factors: int, steps: int) -> Iterator[tuple[slice, Floats]]:
+    """Stretches of the `steps`, each with the loadings that the rest of the band gives.
+
+    A stretch that is shorter than the band's trend is mixed into the rest, so a very short history has none.
+    """
+    if (count := min(FOLDS, len(band) // BAND_BLOCKS)) < 2:
+        return
+    products, folds = band @ band.T, np.arange(len(band)) * count // len(band)
+    for fold in range(count):
+        rest = folds != fold
+        vectors = np.linalg.eigh(products[np.ix_(rest, rest)])[1][:, -factors:]
+        loadings = with_common_shift(np.linalg.qr(band[rest].T @ vectors)[0], np.ones(band.shape[1]))
+        yield slice(fold * steps // count, (fold + 1) * steps // count), loadings
 
 
 def freedom(loadings: Floats) -> Floats:

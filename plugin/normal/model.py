@@ -13,7 +13,15 @@ from scipy.special import ndtri
 from gridsentry.base.arrays import Floats
 from gridsentry.conditioning.profile import Profile
 from gridsentry.normal.covariance import Covariance
-from gridsentry.normal.factors import band_pass, common_factors, freedom, remaining_noise, winsorised, with_common_shift
+from gridsentry.normal.factors import (
+    band_pass,
+    common_factors,
+    freedom,
+    held_out_loadings,
+    remaining_noise,
+    winsorised,
+    with_common_shift,
+)
 from gridsentry.normal.forecast import WANDER_COVARIANCE, Spectra, best_weights
 
 # Noise and factors depend on each other. A first fit alternates between them; a refit starts from the last.
@@ -140,7 +148,12 @@ def fit_model(rows: Floats, profile: Profile, noise: Floats | None) -> Model:
     strengths = np.append(sizes**2, np.ones(loadings.shape[1] - len(sizes)))
     free = np.append(freedom(loadings), np.ones(loadings.shape[1]))
 
-    spectra = Spectra(_moves_of_series(rows, noise, loadings))
+    moves = _moves_of_series(rows, noise, loadings)
+    if channels > len(band) and len(sizes):
+        # So many channels let the factors follow whatever wandered in these very rows, which they cannot in new ones.
+        for part, others in held_out_loadings(band / noise, len(sizes), steps):
+            moves[part, :channels] = _moves_of_series(rows[part.start : part.stop + 1], noise, others)[:, :channels]
+    spectra = Spectra(winsorised(moves))
     # A channel that moves by a digit stays there, which would look like a step if it had no wander of its own.
     roam = np.maximum((profile.digit / DIGIT_DEVIATIONS) ** 2 - squares, 0) / noise**2
     roam = np.append(roam, roam @ loadings**2)
@@ -159,7 +172,7 @@ def _moves_of_series(rows: Floats, noise: Floats, loadings: Floats) -> Floats:
     for start in range(0, len(moves), PART_STEPS):
         part = rows[start : start + PART_STEPS + 1]
         moves[start : start + PART_STEPS] = split(((part[1:] - part[:-1]) * (1 / noise)).astype(np.float32), loadings)
-    return winsorised(moves)
+    return moves
 
 
 def _forecasts(covariances: Floats, channels: int, steps: int) -> tuple[Floats, Floats]:

@@ -47,6 +47,17 @@ def test_factors_are_counted_and_noise_is_measured(factors, channels, steps):
     assert np.abs(model.noise / noise - 1).mean() < 0.05
 
 
+@pytest.mark.parametrize("steps", [500, 800])
+def test_innovations_of_new_steps_are_white_where_more_loads_wander_than_factors_are_kept(steps):
+    random = np.random.default_rng(0)
+    loads = lfilter([0.02], [1, -0.95], random.normal(size=(steps + 320, 100)), axis=0)
+    rows = loads @ random.normal(size=(100, 600)) + random.normal(size=(len(loads), 600))
+    ours = follower(rows[:steps])
+    remainders = np.array([ours.advance(values)[:600] for values in rows[steps:]])
+    assert np.mean(remainders**2) == pytest.approx(1, abs=0.1)
+    assert np.mean(remainders.reshape(-1, 16, 600).sum(axis=1) ** 2) / 16 == pytest.approx(1, abs=0.3)
+
+
 def test_the_filter_gives_the_innovations_of_a_literal_kalman_filter():
     random = np.random.default_rng(2)
     rows = np.cumsum(random.normal(0, 0.3, (STEPS, 1)), axis=0) + random.normal(size=(STEPS, 1))
