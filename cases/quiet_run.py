@@ -30,6 +30,11 @@ def unwatched(scenario: Scenario, events: Sequence[Mapping[str, object]] = ()) -
     return study.result()
 
 
+def trial_steps(scenario: Scenario) -> int:
+    """How long a monitor has to find an event that is tried on it."""
+    return min(scenario.max_delay, scenario.steps - scenario.baseline)
+
+
 class QuietRun:
     """`only` these of the scenario's monitors, on the readings of a `quiet` run that has their channels."""
 

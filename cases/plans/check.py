@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import bdtr
 
 from gridsentry.cases.plans.sensitivity import FOUND_SHARE
-from gridsentry.cases.quiet_run import QuietRun, unwatched
+from gridsentry.cases.quiet_run import QuietRun, trial_steps, unwatched
 from gridsentry.cases.scenario.schema import Scenario
 from gridsentry.channels import NameLists
 from gridsentry.location.coverage import KINDS
@@ -55,10 +55,11 @@ def checked(
     scenario: Scenario, plugins: Mapping[str, type] | None, monitor: str, grid: Grid, sample: pd.DataFrame
 ) -> pd.DataFrame:
     scenario = scenario.model_copy(update={"seed": scenario.seed + 1, "locate": True})
-    steps = min(scenario.max_delay, scenario.steps - scenario.baseline)
+    steps = trial_steps(scenario)
     run, starts = QuietRun(scenario, plugins, [monitor], unwatched(scenario)), list[int]()
     for start in run.calm_starts(steps).tolist():
-        starts += [start] * (not starts or start >= starts[-1] + steps + PAUSE_STEPS)
+        if not starts or start >= starts[-1] + steps + PAUSE_STEPS:
+            starts.append(start)
     trials = sample.assign(start=np.resize(starts, len(sample)), run=np.arange(len(sample)) // len(starts))
     readings: dict[int, pd.DataFrame] = {}
     for _, some in trials.groupby("run"):

@@ -17,7 +17,7 @@ from gridsentry.cases.plans.check import checked, failed_trials, sample_of
 from gridsentry.cases.plans.offers import offers_of
 from gridsentry.cases.plans.sensitivity import FOUND_SHARE, USUAL, sensitivity_of
 from gridsentry.cases.plans.survey import normal_of, with_meters
-from gridsentry.cases.quiet_run import QuietRun, unwatched, without_events
+from gridsentry.cases.quiet_run import QuietRun, trial_steps, unwatched, without_events
 from gridsentry.cases.runner import Study, engine_responses
 from gridsentry.cases.scenario.monitors import build_monitors
 from gridsentry.cases.scenario.schema import Scenario
@@ -75,7 +75,7 @@ class Planner:
         model, exact = engine.model(0.0, scenario.seed), scenario.model_copy(update={"model_error": 0.0})
         self._responses: Responses = ModelResponses(model) if model else engine_responses(exact)
         self.grid, self.outline = engine.grid, self._responses.of([], {}).outline
-        if (self._size_mw or 0) > (whole := max(self.outline.load_mw.sum(), self.outline.usual_load_mw.max())):
+        if (self._size_mw or 0) > (whole := self.outline.whole_load_mw):
             raise InputError(
                 f"The size that matters is in MW, and {size_mw:g} is above the grid's whole load of {whole:.3g}."
             )
@@ -175,7 +175,7 @@ class Planner:
         scenario = with_meters(self._quiet, self.grid, self.present, names[len(self.present) :])
         run, sight = QuietRun(scenario, self._plugins, [self.monitor], self.survey), self._sight(names)
         rows, places = np.flatnonzero(self.events.table["all"] & ~self._is_trip), self._places(names)
-        steps, readings = min(scenario.max_delay, scenario.steps - scenario.baseline), self.survey.measurements
+        steps, readings = trial_steps(scenario), self.survey.measurements
         readings = readings.drop(columns=self._further.difference(names))
         columns, starts = readings.columns.get_indexer(names), run.calm_starts(steps)
         self.false_alarms_per_1000 = run.false_alarms_per_1000

@@ -76,13 +76,13 @@ class NominalFlow:
         feedback = np.zeros((count, TERMS, TERMS))
         np.add.at(feedback, (owners, numbers), slopes.data[:, None] * shifts[slopes.col, owners])
         gains = np.linalg.pinv(np.eye(TERMS) - feedback)
-        states, lengths, lost = np.tile(self.state[:, None], count), np.full(count, np.inf), np.zeros(picks.shape)
+        states, lengths = np.tile(self.state[:, None], count), np.full(count, np.inf)
         steps, going, first = np.zeros(states.shape), np.arange(count), np.zeros(count)
         for _ in range(OUTAGE_ITERATIONS):
             own, each = states[:, going], np.arange(len(going))[:, None]
-            lost[going] = terms.values_of_many(own)[picks[going], each]
+            lost = terms.values_of_many(own)[picks[going], each]
             mismatch = self._equations.difference(self._targets[:, None], self._equations.values_of_many(own))
-            np.add.at(mismatch, (outages.places[going], each), (outages.signs * lost + outages.offsets)[going])
+            np.add.at(mismatch, (outages.places[going], each), outages.signs[going] * lost + outages.offsets[going])
             steps[:, going] = self._factors.solve(mismatch * self._live[:, None])
             amounts = np.einsum("otu,ou->ot", gains[going], term_moves(steps)[going])
             step = steps[:, going] + np.einsum("sot,ot->so", shifts[:, going], amounts)
@@ -94,7 +94,7 @@ class NominalFlow:
             lengths[going] = length
             if not len(going := going[is_shorter & (length > OUTAGE_TOLERANCE * first[going])]):
                 break
-        lost[:] = terms.values_of_many(states)[picks, np.arange(count)[:, None]]
+        lost = terms.values_of_many(states)[picks, np.arange(count)[:, None]]
         states[:, states[size // 2 :].min(axis=0) < 0.5] = np.nan
         return states, lost
 

@@ -38,9 +38,8 @@ class Events(NamedTuple):
 
     table: pd.DataFrame
     moves: Floats
-    # The meters' readings at the nominal loads, and whether signatures hold for them.
+    # The meters' readings at the nominal loads.
     readings: Floats
-    has_signature: Flags
 
     def rivals(self) -> Iterator[Integers]:
         """The sets of events that may be confused: of one kind, and on the same few phases."""
@@ -86,7 +85,7 @@ def usual_events(response: Response, meters: Sequence[str]) -> Events:
         # One by one, so that they are never held twice.
         part = parts.pop()
         moves[stop - len(part) : stop] = part
-    return Events(table, moves, np.nan_to_num(response.point.readings), terminals.has_signature)
+    return Events(table, moves, np.nan_to_num(response.point.readings))
 
 
 def _row(outline: Outline, kind: str, element: str, phases: str, place: int) -> tuple[object, ...]:

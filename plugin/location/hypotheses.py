@@ -126,7 +126,7 @@ class Hypotheses:
             np.where(is_load, one[self.places * is_load], 1) for one in (outline.load_mw, outline.usual_load_mw)
         )
         self._is_trip, self._usual_load = is_trip, np.maximum(loads, usual)
-        self._largest = np.where(is_load, MOST_LOAD * max(outline.load_mw.sum(), outline.usual_load_mw.max()), np.inf)
+        self._largest = np.where(is_load, MOST_LOAD * outline.whole_load_mw, np.inf)
         weights = np.where(loads > 0, 1, RARER) * np.where(np.char.str_len(self.phases) == 2, RARER, 1)
         kinds = np.unique(self.kinds, return_inverse=True)[1]
         shares = np.array([len(PRIORS[kind]) for kind in self.kinds]) / np.bincount(kinds, weights)[kinds]

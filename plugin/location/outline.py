@@ -92,6 +92,11 @@ class Outline:
             usual[self.base_kv == level] = np.median(self.load_mw[loaded & (self.base_kv == level)])
         return usual
 
+    @property
+    def whole_load_mw(self) -> float:
+        """No less than a usual load, so that a grid without loads has a scale too."""
+        return float(max(self.load_mw.sum(), self.usual_load_mw.max()))
+
     def holds_voltage(self, unit: str) -> bool:
         return self.is_balanced and unit.startswith("gen.")
 

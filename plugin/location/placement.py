@@ -15,8 +15,6 @@ from gridsentry.location.signatures import TRIP
 MOST_PAIRS = 6000
 # An event counts as half found, or a pair as half told apart, at its limit. This is how sharply that changes.
 SHARPNESS = 4.0
-# Blind spots come first while an offer removes this many.
-WORTH_A_METER = 0.5
 
 
 def proposals(
@@ -44,7 +42,8 @@ def proposals(
                 _counted(shares),
                 _counted(apart) + 1e-3 * np.log(energy / energies[rows]).sum() / max(len(rows), 1),
             )
-        is_blind = max(score[0] for score in scores.values()) >= WORTH_A_METER
+        # Blind spots come first while an offer removes one.
+        is_blind = any(removed for removed, *_ in scores.values())
         best = max(
             scores,
             key=lambda offer: (

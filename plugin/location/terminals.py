@@ -15,7 +15,7 @@ NOWHERE = -1
 # A radial line's flow may reverse if the generators beyond it are rated above this share of the loads there.
 REVERSING = 0.3
 _SLOPES = {"p_mw": 1, "q_mvar": 1j}
-CURRENTS, VOLTAGES = ("i_ka", "loading_percent"), ("vm_pu", "va_degree")
+CURRENTS = ("i_ka", "loading_percent")
 
 
 class Terminals:

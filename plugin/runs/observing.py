@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from gridsentry.base.arguments import real_number, whole_number
 from gridsentry.base.errors import InputError
 from gridsentry.base.limits import MAX_MODEL_ERROR
-from gridsentry.location.response import Responses
 from gridsentry.monitors.kinds import factors_of, named_monitors
 from gridsentry.protocol import HOLD_STEPS, Episode, Monitor
 from gridsentry.results.scoring import GRACE_STEPS, MAX_DELAY
@@ -19,6 +19,9 @@ from gridsentry.simulation.engine import Site
 from gridsentry.simulation.factors import OutsideFactors
 from gridsentry.simulation.meters import Meters, power_noise_mw
 from gridsentry.simulation.tables import Grid
+
+if TYPE_CHECKING:
+    from gridsentry.location.response import Responses
 
 
 class Observing:

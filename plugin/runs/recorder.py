@@ -6,7 +6,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from threading import RLock
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,6 @@ from gridsentry.base.limits import MAX_READINGS, check_limit
 from gridsentry.base.logs import StepLog
 from gridsentry.base.notes import warn
 from gridsentry.grid.model import GridModel
-from gridsentry.location.response import Responses
 from gridsentry.protocol import Episode, Monitor
 from gridsentry.results.result import Result
 from gridsentry.runs.observing import Observing
@@ -31,6 +30,9 @@ from gridsentry.simulation.layout import layout_tables
 from gridsentry.simulation.tables import Grid, channel_names
 from gridsentry.simulation.tampering import Tamperer, Tampering
 from gridsentry.simulation.timetable import Timetable
+
+if TYPE_CHECKING:
+    from gridsentry.location.response import Responses
 
 logger = logging.getLogger(__name__)
 

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 
+from gridsentry.simulation.elements import bus_names
 from gridsentry.simulation.tables import Grid, Label
 
 _BRANCHES = (
@@ -24,7 +25,7 @@ def layout_tables(grid: Grid, buses_of_elements: dict[str, str]) -> dict[str, pd
     """
     buses = pd.DataFrame([_point(geo) for geo in grid["bus"].get("geo", [None] * len(grid["bus"]))], columns=["x", "y"])
     buses.insert(0, "element", [f"bus.{index}" for index in grid["bus"].index])
-    buses.insert(1, "name", ["" if pd.isna(name) else str(name) for name in grid["bus"]["name"]])
+    buses.insert(1, "name", bus_names(grid))
     buses["vn_kv"] = grid["bus"]["vn_kv"].to_numpy(float)
     parts = [
         (table, grid[table][grid[table]["in_service"].astype(bool)], one, other) for table, one, other in _BRANCHES

@@ -137,9 +137,7 @@ def test_a_proposal_removes_as_many_blind_spots_as_any_other(seed):
     """Each offer is also judged from scratch, with the whole covariance."""
     random = np.random.default_rng(seed)
     table = pd.DataFrame({"kind": "load_step", "phases": "", "all": True, "fewest": True}, range(60))
-    events = Events(
-        table, random.normal(size=(60, 12)) * (random.random((60, 12)) < 0.3), np.zeros(12), np.ones(12, bool)
-    )
+    events = Events(table, random.normal(size=(60, 12)) * (random.random((60, 12)) < 0.3), np.zeros(12))
     normal = Normal(Covariance(random.uniform(0.5, 2, 12), 3 * random.normal(size=(12, 2))), np.ones(12))
     present, offers = np.arange(3), list(map(np.array, combinations(range(3, 12), 2)))
     sets = [np.append(present, offer) for offer in offers]
