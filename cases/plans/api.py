@@ -15,7 +15,7 @@ from gridsentry.cases.plans.result import Plan
 from gridsentry.cases.plans.survey import with_meters
 from gridsentry.cases.plans.tables import coverage_table, placement_table, summary_of
 from gridsentry.cases.scenario.load import ScenarioSource, input_files, load_scenario
-from gridsentry.location.places import Gazetteer
+from gridsentry.location.places import PlaceNames
 from gridsentry.simulation.elements import buses_of_elements
 from gridsentry.simulation.layout import layout_tables
 
@@ -42,10 +42,10 @@ def plan(
         planner.run()
         for doubt in planner.doubts():
             warn(logger, "%s", doubt)
-    gazetteer, stages = Gazetteer(planner.outline), list(map(summary_of, planner.figures))
+    place_names, stages = PlaceNames(planner.outline), list(map(summary_of, planner.figures))
     result = Plan(
-        coverage=coverage_table(planner.figures[-1], gazetteer, planner.outline.is_balanced),
-        placement=placement_table(planner.bought, planner.offers, stages, gazetteer),
+        coverage=coverage_table(planner.figures[-1], place_names, planner.outline.is_balanced),
+        placement=placement_table(planner.bought, planner.offers, stages, place_names),
         check=planner.check,
         scenario=with_meters(loaded, planner.grid, planner.present, planner.added).model_copy(update={"locate": True}),
         summary={"monitor": planner.monitor, "meters": len(planner.present), "before": stages[0], "after": stages[-1]},

@@ -23,7 +23,7 @@ from gridsentry.cases.scenario.monitors import build_monitors
 from gridsentry.cases.scenario.schema import Scenario
 from gridsentry.channels import measure_of
 from gridsentry.conditioning.conditioner import SWITCHING
-from gridsentry.location.coverage import KINDS, Normal, Sight, usual_events
+from gridsentry.location.coverage import KINDS, Detectability, Normal, usual_events
 from gridsentry.location.model_response import ModelResponses
 from gridsentry.location.placement import proposals
 from gridsentry.location.response import Responses
@@ -43,7 +43,7 @@ NOISY_PER_1000 = 5
 class Stage(NamedTuple):
     """What some meters see, and the smallest size of each event that the monitor finds with them."""
 
-    sight: Sight
+    detectability: Detectability
     smallest: Floats
 
 
@@ -118,8 +118,8 @@ class Planner:
 
     def _blind_stage(self) -> Stage:
         nothing = Normal(Covariance(np.zeros(0), np.zeros((0, 0))), np.zeros(0))
-        sight = Sight(self.events, self._places([]), nothing)
-        return Stage(sight, USUAL.smallest(sight.strengths))
+        detectability = Detectability(self.events, self._places([]), nothing)
+        return Stage(detectability, USUAL.smallest(detectability.strengths))
 
     def _set_sizes(self, nominal_mva: Floats, flows: pd.DataFrame) -> None:
         """A trip's size is its line's flow, as a share of the nominal one, which that passes most of the time."""
@@ -137,11 +137,11 @@ class Planner:
         self._units[self._is_trip] = np.abs(active).mean(axis=0) / self.sizes[self._is_trip]
         self._largest = np.where(self._is_trip, self.sizes, np.maximum(outline.load_mw.sum(), self.sizes))
 
-    def _proposals(self, meters: list[str], sight: Sight, smallest: Floats) -> list[str]:
+    def _proposals(self, meters: list[str], detectability: Detectability, smallest: Floats) -> list[str]:
         if not self.offers:
             return []
         # Meters that see nothing tell nothing of what the monitor needs.
-        known = (smallest * sight.strengths[:, 0])[(smallest <= self._largest) & ~self._is_trip]
+        known = (smallest * detectability.strengths[:, 0])[(smallest <= self._largest) & ~self._is_trip]
         needed = float(np.median(known) if len(known) else np.exp(USUAL.limit)) ** 2
         normal, offers = normal_of(self.survey, meters), list(map(self._places, self.offers.values()))
         chosen = proposals(self.events, normal, self._places(self.present), offers, self.sizes, needed)
@@ -157,23 +157,23 @@ class Planner:
         if not self.bought:
             return
         last, share = self._stage(self.present + self.added), np.zeros(len(self.sizes))
-        start, end = (np.log(stage.sight.strengths[:, 0]) for stage in (first, last))
+        start, end = (np.log(stage.detectability.strengths[:, 0]) for stage in (first, last))
         for names in list(accumulate((self.offers[one] for one in self.bought), initial=self.present))[1:-1]:
-            sight = self._sight(names)
-            share = np.clip((np.log(sight.strengths[:, 0]) - start) / np.maximum(end - start, 1e-9), share, 1)
-            yield Stage(sight, first.smallest ** (1 - share) * last.smallest**share)
+            detectability = self._detectability(names)
+            share = np.clip((np.log(detectability.strengths[:, 0]) - start) / np.maximum(end - start, 1e-9), share, 1)
+            yield Stage(detectability, first.smallest ** (1 - share) * last.smallest**share)
         yield last
 
     def _places(self, names: Sequence[str]) -> Integers:
         return self._columns.get_indexer(names)
 
-    def _sight(self, names: Sequence[str]) -> Sight:
-        return Sight(self.events, self._places(names), normal_of(self.survey, names))
+    def _detectability(self, names: Sequence[str]) -> Detectability:
+        return Detectability(self.events, self._places(names), normal_of(self.survey, names))
 
     def _stage(self, names: Sequence[str]) -> Stage:
         """The monitor is tried on the quiet readings of these meters, with a signature added."""
         scenario = with_meters(self._quiet, self.grid, self.present, names[len(self.present) :])
-        run, sight = QuietRun(scenario, self._plugins, [self.monitor], self.survey), self._sight(names)
+        run, detectability = QuietRun(scenario, self._plugins, [self.monitor], self.survey), self._detectability(names)
         rows, places = np.flatnonzero(self.events.table["all"] & ~self._is_trip), self._places(names)
         steps, readings = trial_steps(scenario), self.survey.measurements
         readings = readings.drop(columns=self._further.difference(names))
@@ -187,15 +187,15 @@ class Planner:
 
         random = random_stream(scenario.seed, "trials")
         sensitivity = sensitivity_of(
-            sight.strengths[rows], self._largest[rows], is_found, round(self._effort * TRIALS), random
+            detectability.strengths[rows], self._largest[rows], is_found, round(self._effort * TRIALS), random
         )
-        return Stage(sight, sensitivity.smallest(sight.strengths))
+        return Stage(detectability, sensitivity.smallest(detectability.strengths))
 
-    def _figures(self, sight: Sight, smallest: Floats, with_names: bool) -> pd.DataFrame:
+    def _figures(self, detectability: Detectability, smallest: Floats, with_names: bool) -> pd.DataFrame:
         """A row for each event. Its group is given by the places of its rivals, the most alike first."""
         table = self.events.table
         counts, groups = np.zeros(len(table), int), np.full(len(table), None)
-        for rows, cosines, alike in sight.groups(self.sizes):
+        for rows, cosines, alike in detectability.groups(self.sizes):
             counts[rows] = alike.sum(axis=1)
             for place, row in enumerate(rows.tolist()) if with_names else ():
                 groups[row] = rows[alike[place]][np.argsort(-cosines[place, alike[place]], kind="stable")]

@@ -1,8 +1,8 @@
 """How strong an event must be for one monitor to find it, from trials of that monitor.
 
 The chance is logistic in the logarithm of the event's size times its strength. That is a weighted geometric mean of
-the three measures of `Sight`, since monitors differ in how well they use all meters together. Each trial is made where
-the trials so far put the limit.
+the three measures of `Detectability`, since monitors differ in how well they use all meters together. Each trial is
+made where the trials so far put the limit.
 """
 
 from collections.abc import Callable

@@ -8,7 +8,7 @@ import pandas as pd
 
 from gridsentry.channels import GROUP_SEPARATOR
 from gridsentry.location.coverage import KINDS
-from gridsentry.location.places import Gazetteer
+from gridsentry.location.places import PlaceNames
 from gridsentry.location.signatures import TRIP
 
 # A larger group is listed only so far.
@@ -27,11 +27,11 @@ def by_element(figures: pd.DataFrame) -> pd.DataFrame:
     return table.assign(order=order).sort_values(["order", "place"], ignore_index=True)
 
 
-def coverage_table(figures: pd.DataFrame, gazetteer: Gazetteer, is_balanced: bool) -> pd.DataFrame:
+def coverage_table(figures: pd.DataFrame, place_names: PlaceNames, is_balanced: bool) -> pd.DataFrame:
     table, elements = by_element(figures), figures["element"].to_numpy()
     columns = ["kind", "element", "smallest_mw", "group_size", "group", "found", "size_mw", "where"]
     table["group"] = [GROUP_SEPARATOR.join(elements[group[:LISTED_NAMES]]) for group in table["group"]]
-    table["where"] = _places(table["element"], gazetteer)
+    table["where"] = _places(table["element"], place_names)
     table.loc[table["kind"] == KINDS[TRIP], "smallest_one_phase_mw"] = np.nan
     return _rounded(table[columns + ["smallest_one_phase_mw"] * (not is_balanced)])
 
@@ -49,7 +49,10 @@ def summary_of(figures: pd.DataFrame) -> dict[str, Any]:
 
 
 def placement_table(
-    bought: Sequence[str], offers: Mapping[str, Sequence[str]], stages: Sequence[dict[str, Any]], gazetteer: Gazetteer
+    bought: Sequence[str],
+    offers: Mapping[str, Sequence[str]],
+    stages: Sequence[dict[str, Any]],
+    place_names: PlaceNames,
 ) -> pd.DataFrame:
     """`stages` has the figures before the first purchase, and after each."""
     figures = pd.DataFrame(stages).astype({"median_smallest_mw": float})
@@ -59,12 +62,12 @@ def placement_table(
     )
     table.insert(0, "element", list(bought))
     table.insert(1, "channels", [GROUP_SEPARATOR.join(offers[element]) for element in bought])
-    return table.assign(where=_places(bought, gazetteer)).reset_index(drop=True)
+    return table.assign(where=_places(bought, place_names)).reset_index(drop=True)
 
 
-def _places(elements: Iterable[str], gazetteer: Gazetteer) -> list[str | None]:
+def _places(elements: Iterable[str], place_names: PlaceNames) -> list[str | None]:
     """None where words would only repeat the element."""
-    return [place if (place := gazetteer.describe([one])) != f"at {one}" else None for one in elements]
+    return [place if (place := place_names.describe([one])) != f"at {one}" else None for one in elements]
 
 
 def _rounded(table: pd.DataFrame) -> pd.DataFrame:

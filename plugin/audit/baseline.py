@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from gridsentry.audit.alternatives import Alternative, AlternativeModels, alternative_model
 from gridsentry.audit.calibration import Calibration
 from gridsentry.audit.clusters import clusters, misfit_at, symptoms
 from gridsentry.audit.hypotheses import shows_its_sign
-from gridsentry.audit.inquiry import Inquiry
+from gridsentry.audit.identification import Identification
 from gridsentry.audit.mistakes import IMPEDANCE, UNCHECKED, Mends, Mistake, furthest_from_one, mends_of
 from gridsentry.audit.model_edits import with_impedances
 from gridsentry.audit.priors import errors_left
 from gridsentry.audit.recording import Recording
-from gridsentry.audit.redrafts import Redraft, Redrafts, redrafted
 from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError
 from gridsentry.grid.setup import Setup
@@ -24,9 +24,9 @@ COLUMNS = {"problem": "string", "element": "string", "estimate": "float64", "evi
 # A meter is unchecked if less than this share of its noise's variance shows in its residual. An error must then
 # be some forty deviations to be seen.
 LEAST_REDUNDANCY = 0.01
-# From so many mistakes of fitted size on, a redraft of the model may explain them at once.
+# From so many mistakes of fitted size on, an alternative model may explain them at once.
 LEAST_SYMPTOMS = 3
-MOST_REDRAFTS, MOST_NAMED = 3, 5
+MOST_ALTERNATIVES, MOST_NAMED = 3, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,20 +60,20 @@ class Audit:
         return self.mends.applied(np.asarray(values, float))
 
 
-class Finding(NamedTuple):
-    """An inquiry that has run, on the model with this `redraft`."""
+class Explanation(NamedTuple):
+    """An identification that has run, on the model with this `alternative`."""
 
-    inquiry: Inquiry
+    identification: Identification
     fit: Calibration
-    redraft: Redraft
+    alternative: Alternative
 
     @property
     def listed(self) -> list[Mistake]:
-        """A redrafted impedance includes what the inquiry found to be left of its factor."""
-        inquiry, elements = self.inquiry, self.inquiry.setup.model.branches.elements
-        left = np.exp(inquiry.estimate.split(len(inquiry.setup.meters))[1] + inquiry.logs)
-        found = {one[:2]: one for one in inquiry.listed}
-        for one in self.redraft:
+        """An alternative's impedance includes what the identification found to be left of its factor."""
+        identification, elements = self.identification, self.identification.setup.model.branches.elements
+        left = np.exp(identification.estimate.split(len(identification.setup.meters))[1] + identification.logs)
+        found = {one[:2]: one for one in identification.listed}
+        for one in self.alternative:
             if one.problem == IMPEDANCE:
                 factors = np.array(one.factors) * left[:, elements.index(one.names[0])]
                 one = one._replace(factors=tuple(factors.tolist()), estimate=furthest_from_one(factors))
@@ -82,54 +82,54 @@ class Finding(NamedTuple):
 
     @property
     def blamed(self) -> list[Mistake]:
-        frozen = np.array(self.inquiry.setup.meters)[self.inquiry.recording.still]
-        return symptoms(self.inquiry.listed, set(frozen))
+        frozen = np.array(self.identification.setup.meters)[self.identification.recording.still]
+        return symptoms(self.identification.listed, set(frozen))
 
     @property
-    def intricacy(self) -> tuple[int, int]:
+    def complexity(self) -> tuple[int, int]:
         """The simpler of two explanations has fewer mistakes, or else has left less to linearisation."""
-        return len(self.listed), sum(one.is_far for one in self.inquiry.listed)
+        return len(self.listed), sum(one.is_far for one in self.identification.listed)
 
 
-def _inquire(setup: Setup, rows: Floats, redraft: Redraft = ()) -> Finding:
-    inquiry = Inquiry(setup._replace(model=redrafted(setup.model, redraft)), rows)
-    return Finding(inquiry, inquiry.run(), redraft)
+def _explanation(setup: Setup, rows: Floats, alternative: Alternative = ()) -> Explanation:
+    identification = Identification(setup._replace(model=alternative_model(setup.model, alternative)), rows)
+    return Explanation(identification, identification.run(), alternative)
 
 
-def _first_finding(setup: Setup, rows: Floats) -> Finding:
+def _first_explanation(setup: Setup, rows: Floats) -> Explanation:
     """One impedance in another unit is enough to keep every step from fitting."""
     try:
-        return _inquire(setup, rows)
+        return _explanation(setup, rows)
     except InputError as error:
-        redrafts = Redrafts(setup, Recording(setup, rows))
-        if redraft := redrafts.best([]):
+        alternatives = AlternativeModels(setup, Recording(setup, rows))
+        if alternative := alternatives.best([]):
             with suppress(InputError):
-                return _inquire(setup, rows, redraft)
-        if names := ", ".join(redrafts.overloaded[:MOST_NAMED]):
+                return _explanation(setup, rows, alternative)
+        if names := ", ".join(alternatives.overloaded[:MOST_NAMED]):
             raise InputError(f"{error} The impedance is too large for the flow at {names}.") from None
         raise
 
 
-def _simplest_finding(setup: Setup, rows: Floats) -> Finding:
-    found = _first_finding(setup, rows)
-    for _ in range(MOST_REDRAFTS):
+def _simplest_explanation(setup: Setup, rows: Floats) -> Explanation:
+    found = _first_explanation(setup, rows)
+    for _ in range(MOST_ALTERNATIVES):
         blamed = found.blamed
         if len(blamed) < LEAST_SYMPTOMS and not any(one.is_far for one in blamed):
             break
-        redraft = Redrafts(found.inquiry.setup, found.inquiry.recording).best(blamed)
-        if not redraft or {one.names for one in redraft} & {one.names for one in found.redraft}:
+        alternative = AlternativeModels(found.identification.setup, found.identification.recording).best(blamed)
+        if not alternative or {one.names for one in alternative} & {one.names for one in found.alternative}:
             break
         try:
-            rival = _inquire(setup, rows, found.redraft + redraft)
+            rival = _explanation(setup, rows, found.alternative + alternative)
         except InputError:
             break
-        if rival.intricacy >= found.intricacy:
+        if rival.complexity >= found.complexity:
             break
         # Its evidence is no less than that of any mistake that it explains.
-        left = {one[:2] for one in rival.inquiry.listed}
+        left = {one[:2] for one in rival.identification.listed}
         least = max((one.evidence for one in blamed if one[:2] not in left), default=0.0)
-        redraft = tuple(one._replace(evidence=max(one.evidence, least)) for one in redraft)
-        found = rival._replace(redraft=found.redraft + redraft)
+        alternative = tuple(one._replace(evidence=max(one.evidence, least)) for one in alternative)
+        found = rival._replace(alternative=found.alternative + alternative)
     return found
 
 
@@ -138,21 +138,21 @@ def audit_baseline(setup: Setup, rows: Floats, fit_lines: bool = True) -> Audit:
 
     Without `fit_lines` the impedances are judged all the same, but only those in another unit are mended.
     """
-    found = _simplest_finding(setup, np.asarray(rows, float))
-    inquiry, fit, count = found.inquiry, found.fit, len(setup.meters)
-    recording, priors = inquiry.recording, inquiry.priors
-    errors = dict(zip(setup.meters, inquiry.errors(fit).tolist(), strict=True))
-    misfits = clusters(inquiry.setup.model, found.blamed, errors)
+    found = _simplest_explanation(setup, np.asarray(rows, float))
+    identification, fit, count = found.identification, found.fit, len(setup.meters)
+    recording, priors = identification.recording, identification.priors
+    errors = dict(zip(setup.meters, identification.errors(fit).tolist(), strict=True))
+    misfits = clusters(identification.setup.model, found.blamed, errors)
     excused = {one[:2] for cluster in misfits for one in cluster}
     columns = {name: number for number, name in enumerate((*setup.meters, *setup.statuses))}
-    mends = mends_of((one for one in inquiry.mistakes if one[:2] not in excused), columns)
+    mends = mends_of((one for one in identification.mistakes if one[:2] not in excused), columns)
     # Where the model does not fit, it can check no meter.
     mends.unusable[[columns[name] for _, (name,) in excused if name in columns]] = True
-    gains, logs = inquiry.estimate.split(count)
-    gain_error, impedance_error = errors_left(fit, priors, inquiry.estimate)
-    model = inquiry.model_with()
+    gains, logs = identification.estimate.split(count)
+    gain_error, impedance_error = errors_left(fit, priors, identification.estimate)
+    model = identification.model_with()
     if fit_lines:
-        model = with_impedances(model, np.exp(logs + inquiry.logs))
+        model = with_impedances(model, np.exp(logs + identification.logs))
     kept = np.pad(1 - gains, (0, len(setup.statuses)), constant_values=1)
     mends = mends._replace(
         factors=mends.factors * kept,

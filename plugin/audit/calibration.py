@@ -45,7 +45,7 @@ class Parameters:
     # By point: the shares of their nominal P and Q that unmetered loads draw, and that generators feed.
     levels: Floats
     # Scales how far the nominal powers are off at each point, beyond their level and their lasting errors.
-    doubt: float = 1.0
+    inflation: float = 1.0
 
     def split(self, channels: int) -> tuple[Floats, Floats]:
         return self.values[:channels], self.values[channels:].reshape(CONSTANTS, -1)
@@ -99,7 +99,9 @@ class Calibration:
         assumed = np.concatenate([np.pad(layout.assumed_sigmas, (layout.count, 0)) for layout in self.layouts])
         # A held voltage is off by the same at every point, so more points do not make it more certain.
         is_held = np.concatenate([layout.is_held for layout in self.layouts])
-        variances += assumed**2 * np.select([self.is_nominal, is_held], [self._start.doubt**2, len(self.layouts)], 1)
+        variances += assumed**2 * np.select(
+            [self.is_nominal, is_held], [self._start.inflation**2, len(self.layouts)], 1
+        )
         return np.where(is_read & np.concatenate([layout.live for layout in self.layouts]), 1 / variances, 0)
 
     def _with_impedances(self, parameters: Parameters) -> list[Equations]:

@@ -122,8 +122,8 @@ def _best_lag(
     variances = np.where(counts >= LEAST_READINGS, (np.abs(misses).sum(axis=1) / np.maximum(counts, 1)) ** 2, np.inf)
     variances = np.maximum(variances, 1e-300)
     best = int(variances.argmin())
-    doubt = EARLY_RATIO if lags[best] < 0 else SLIGHT_RATIO if lags[best] <= SLIGHT_STEPS else LATE_RATIO
-    least = LEAST_RATIO + (lags[best] < 0) + held * doubt
+    ratio_needed = EARLY_RATIO if lags[best] < 0 else SLIGHT_RATIO if lags[best] <= SLIGHT_STEPS else LATE_RATIO
+    least = LEAST_RATIO + (lags[best] < 0) + held * ratio_needed
     errors = misses[best][used[best]]
     memory = np.clip(errors[1:] @ errors[:-1] / max(errors @ errors, 1e-300), 0, 0.9)
     independent = counts[best] * (1 - memory**2) / (1 + memory**2)

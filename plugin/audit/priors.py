@@ -22,7 +22,7 @@ SETTLED = 1.4
 # A width rises as if so many more degrees of freedom had agreed with it.
 CAUTION = 4.0
 # However well loads keep in step in the recording, they may stray by this share of their stated uncertainty.
-LEAST_DOUBT = 0.05
+LEAST_INFLATION = 0.05
 
 
 @dataclass(eq=False)
@@ -48,7 +48,7 @@ class Priors:
         self.lines = Component(kinds == "line", *LINE_WIDTHS)
         self._charging = Component(kinds == "charging", *LINE_WIDTHS)
         self._components = (self.voltages, self.powers, self.lines, self._charging)
-        self.doubt = 1.0
+        self.inflation = 1.0
 
     @property
     def widths(self) -> Floats:
@@ -88,9 +88,9 @@ class Priors:
             if one.falls >= 2 and one.width < one.guess / 2 and one.drops < 2:
                 one.guess, one.width, one.drops, has_moved = one.width, 0.0, one.drops + 1, True
         ratio, tolerance = _ratio(fit, residuals, np.flatnonzero(fit.is_nominal), np.inf)
-        doubt = max(self.doubt * np.sqrt(ratio), LEAST_DOUBT)
-        if abs(2 * np.log(doubt / self.doubt)) > tolerance:
-            self.doubt, has_moved = doubt, True
+        inflation = max(self.inflation * np.sqrt(ratio), LEAST_INFLATION)
+        if abs(2 * np.log(inflation / self.inflation)) > tolerance:
+            self.inflation, has_moved = inflation, True
         return has_moved
 
 

@@ -69,7 +69,7 @@ def learn_baseline(
     normal = Normal(layout, np.sqrt(layout.meters.matrix.power(2) @ least_noise**2))
     tracker = _learn_meters(normal, (layout.frame(rows[step]) for step in steps[-METER_STEPS:]))
     record, jacobian = _record(tracker, (layout.frame(rows[step]) for step in steps), steps + np.cumsum(skipped)[steps])
-    record = _without_events(normal, _without_trades(normal, record), jacobian)
+    record = _without_events(normal, _without_redispatch(normal, record), jacobian)
     trial = _learn_horizon(normal, 0, record, jacobian, 1)
     for _ in range(FACTOR_ROUNDS):
         if not improve_factors(normal, trial):
@@ -148,7 +148,7 @@ def _level(layout: Layout, residuals: Floats, readings: Floats, present: Flags) 
     )
 
 
-def _without_trades(normal: Normal, record: Record) -> Record:
+def _without_redispatch(normal: Normal, record: Record) -> Record:
     """Cut the record where units' outputs jump. One that did so alone, against the slack, may do so again."""
     layout = normal.layout
     moves = np.diff(record.sums[:, layout.count + layout.dispatchable], 2, axis=0)

@@ -111,6 +111,6 @@ class ChangedGrid:
 def offset_signs(change: Change, meters: int) -> Floats:
     """A meter reads more than the state gives. A node feeds in more than its set point, which is then less."""
     signs = np.full(len(change.rows), 1.0 if change.rows[0] < meters else -1.0)
-    if change.kind == Kind.TRADE:
+    if change.kind == Kind.REDISPATCH:
         signs[1:] = 1
     return signs

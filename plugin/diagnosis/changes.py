@@ -24,7 +24,7 @@ class Kind(IntEnum):
     ATTACK = 5  # node: the angle and magnitude that the meters are made to add
     VOLTAGE = 6  # node that held its voltage: offsets of its two set points
     BRANCH = 7  # branch: any extra admittance at each end
-    TRADE = 8  # node: the output that its units take over from another node's, or from the slack
+    REDISPATCH = 8  # node: the output that its units take over from another node's, or from the slack
 
 
 PARAMETERS = {Kind.TRIP: 0, Kind.HEAT: 1, Kind.FAULT: 2, Kind.ATTACK: 2, Kind.BRANCH: 4}
@@ -34,12 +34,12 @@ BRANCH_KINDS = (Kind.TRIP, Kind.HEAT, Kind.FAULT, Kind.BRANCH)
 class Change(NamedTuple):
     kind: Kind
     number: int
-    # The rows that it offsets, a parameter for each. A trade's two rows share one, with opposite signs.
+    # The rows that it offsets, a parameter for each. A redispatch's two rows share one, with opposite signs.
     rows: tuple[int, ...] = ()
 
     @property
     def parameters(self) -> int:
-        return 1 if self.kind == Kind.TRADE else PARAMETERS.get(self.kind, len(self.rows))
+        return 1 if self.kind == Kind.REDISPATCH else PARAMETERS.get(self.kind, len(self.rows))
 
     def altered(self, healthy: Complexes, sizes: Floats) -> Complexes:
         """The branch's matrix under this change."""

@@ -74,8 +74,8 @@ def finding(search: Search, cause: Cause) -> Finding:
     element = GROUP_SEPARATOR.join(names)
     if len(cause) > 1:
         element = TOGETHER_SEPARATOR.join(name for member in cause for name in _names(layout, member)[:1])
-    company = len({each.kind == Kind.TRIP or each for each, *_ in causes_of(search.abnormal)})
-    right *= (1 - UNFORESEEN[0]) * (1 - UNFORESEEN[1]) ** (company - 1)
+    causes = len({each.kind == Kind.TRIP or each for each, *_ in causes_of(search.abnormal)})
+    right *= (1 - UNFORESEEN[0]) * (1 - UNFORESEEN[1]) ** (causes - 1)
     channels = tuple(name for member in cause for name in _channels(layout, member))
     position, sigma = position_of(fit, change) if change.kind == Kind.FAULT else (None, None)
     size, unit = size_of(layout, cause, np.concatenate([fit.sizes[member] for member in cause]), diagnosis)
@@ -141,7 +141,7 @@ def _chances(search: Search, cause: Cause) -> dict[Change | None, float]:
     """The posterior of each change that could stand in the cause's place, the likeliest first; None for no change."""
     chances: dict[Change | None, float] = defaultdict(float)
     for hypothesis, cost in search.costs.items():
-        others = [change for change in sorted(hypothesis - search.best) if change.kind != Kind.TRADE]
+        others = [change for change in sorted(hypothesis - search.best) if change.kind != Kind.REDISPATCH]
         own = cause[0] if not hypothesis.isdisjoint(cause) else next(iter(others), None)
         chances[own] += np.exp((search.costs[search.best] - cost) / 2 / TEMPERING)
     total = sum(chances.values())

@@ -24,7 +24,7 @@ ERROR_MARGIN = 2.0
 LOSS_SHARE = 0.2
 # In per unit: a reading beyond this is as wrong as can be, and would swamp the arithmetic.
 WILDEST = 1e5
-# Moves of units are a trade if their sum is under this share of the largest.
+# Moves of units are a redispatch if their sum is under this share of the largest.
 BALANCED = 0.3
 MOVED_LINES, REMEMBERED_TAPS = 8, 32
 # The common factors that the model itself gives are the loads', the power stations' and the `sgen`'s.

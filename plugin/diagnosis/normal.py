@@ -44,7 +44,7 @@ class Normal:
         # The baseline's mean, against which lasting changes are found.
         self.level: Mean
         # The set points' variances count this many times over, where their tails are heavier than a normal law's.
-        self.caution = 1.0
+        self.inflation = 1.0
 
     def first_variances(self, place: int, shorter: Variances | None = None) -> Variances:
         """The prior for a horizon: white noise and random walks, scaled as the next `shorter` horizon turned out."""
@@ -87,9 +87,9 @@ class Normal:
         else:
             usual = min(steps, HORIZONS[-1])
             meters = meters * (1 / steps + 1 / reference.steps) / (1 / usual + 1 / reference_steps(usual))
-        caution = 1 if is_level else self.caution
-        rows = np.where(self.layout.is_meter, meters, loads.variances * np.where(self.is_load, caution, 1))
-        return Covariance(rows, self.factors, loads.factor_variances * caution)
+        inflation = 1 if is_level else self.inflation
+        rows = np.where(self.layout.is_meter, meters, loads.variances * np.where(self.is_load, inflation, 1))
+        return Covariance(rows, self.factors, loads.factor_variances * inflation)
 
     def allow_moves(self, nodes: np.ndarray, sizes: Floats) -> None:
         """The units at these nodes have moved so far at once in normal operation, and may do so again."""
@@ -111,9 +111,9 @@ class Normal:
         """Take what was learnt in another layout, for the rows that are the same."""
         layout, keys = self.layout, (old.layout.row_keys(), self.layout.row_keys())
         learnt = old.factors.shape[1] - self.factors.shape[1]
-        self.factors, self.caution = (
+        self.factors, self.inflation = (
             carried(*keys, old.factors, np.pad(self.factors, ((0, 0), (0, learnt)))),
-            old.caution,
+            old.inflation,
         )
         for place, before in enumerate(old.variances):
             new = self.variances[place] = self.first_variances(place)

@@ -36,7 +36,7 @@ class MeterFilter:
         self._readings = np.full(layout.count, np.nan)
         is_power = layout.equations.quantities[: layout.count] > Quantity.MAGNITUDE
         places = 2 * layout.equations.nodes[: layout.count] + is_power
-        _, self._places, self._company = np.unique(places, return_inverse=True, return_counts=True)
+        _, self._places, self._counts = np.unique(places, return_inverse=True, return_counts=True)
         self._scales = np.full(layout.size, np.inf)
         self.restart(np.zeros(layout.count))
 
@@ -51,7 +51,7 @@ class MeterFilter:
         self._moves = np.nan_to_num(readings - self._readings)
         own = self._layout.lasting_variances(self._moves)
         # A fit spreads each meter's lasting error over its neighbours.
-        self._lasting = own + (1 - self.redundancies) * (np.bincount(self._places, own) / self._company)[self._places]
+        self._lasting = own + (1 - self.redundancies) * (np.bincount(self._places, own) / self._counts)[self._places]
         self.centres = self._levels + self.memory * (self._cleaned - self._levels)
         self._scales[meters] = np.sqrt(self.noise**2 * (1 - self.memory**2) + self._lasting)
         return self.centres + self.memory * self._outliers, Noise(self.tails.degrees, self._scales)

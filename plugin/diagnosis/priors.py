@@ -17,7 +17,7 @@ RARITY = {
     Kind.ATTACK: 4.0,
     Kind.VOLTAGE: 6.0,
     Kind.BRANCH: 18.0,
-    Kind.TRADE: -10.0,
+    Kind.REDISPATCH: -10.0,
 }
 # An attack or a trip that takes in a neighbour too, and a load that changes its reactive power more than its active.
 NEIGHBOUR, REACTIVE_LOAD = 9.0, 6.0
@@ -25,7 +25,7 @@ NEIGHBOUR, REACTIVE_LOAD = 9.0, 6.0
 USUAL_HEAT, EXTREME_HEAT = 2.0, 6.0
 
 
-def surprise(level: float) -> float:
+def change_penalty(level: float) -> float:
     """The cost of any change at all, such that one with a single parameter breaks even at the alarm's `level`."""
     return level**2 - math.log1p(level**2)
 

@@ -90,7 +90,7 @@ class Screen:
         self.signatures = Signatures(belief.grid, belief.state, belief.parameters)
         self._tests = {}
         self._built_for, self.tripped, self._heard, self._age = built_for, built_for[0], heard, 0
-        self.normal.caution = (
+        self.normal.inflation = (
             max((self.loads.levels.threshold / self.level) ** 2, 1) if self.loads.levels.threshold < np.inf else 1
         )
         tracker.meters.refit(self.tests(0).redundancies)
@@ -143,7 +143,7 @@ class Screen:
         contrast[: layout.count] *= np.sqrt(variances / (variances + lasting))
         tests = self.tests(place)
         evidence, moves = tests.evidence_and_moves(contrast)
-        widths = 1 + tests.load_shares * (self.normal.caution - 1) * (place < LEVEL)
+        widths = 1 + tests.load_shares * (self.normal.inflation - 1) * (place < LEVEL)
         if place < LEVEL:
             if reference.steps == reference_steps(steps):
                 self._evidence.append((place, evidence[: layout.size], moves))

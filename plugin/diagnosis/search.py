@@ -18,7 +18,7 @@ from gridsentry.diagnosis.layout import BALANCED, NOMINAL_FACTORS
 from gridsentry.diagnosis.least_squares import Covariance, Fit, Projection, minimise
 from gridsentry.diagnosis.normal import ANYWHERE, LEVEL
 from gridsentry.diagnosis.outliers import PERSISTENCE_STEPS
-from gridsentry.diagnosis.priors import NEIGHBOUR, RARITY, occam, surprise
+from gridsentry.diagnosis.priors import NEIGHBOUR, RARITY, change_penalty, occam
 from gridsentry.diagnosis.screen import Screen
 from gridsentry.diagnosis.signatures import Signatures
 from gridsentry.diagnosis.subsets import HOPELESS, PROMISING, Subset, Subsets, candidates, patterns_of
@@ -54,7 +54,7 @@ class Search:
     ) -> None:
         self._earlier = earlier or {}
         self.layout, self.contrast, self._screen, self._before = screen.layout, contrast, screen, before
-        self._surprise = surprise(screen.level)
+        self._change_penalty = change_penalty(screen.level)
         self._old = ChangedGrid(contrast.equations, before.grid.changes)
         self._signs = Signs(contrast, self._old, screen.normal.noise, screen.lost_share)
         place = int(np.searchsorted(HORIZONS[:-1], contrast.steps / 2))
@@ -92,7 +92,7 @@ class Search:
 
     @property
     def abnormal(self) -> list[Change]:
-        """Units may trade output. And in the long run, loads stray further than any baseline has shown."""
+        """Units may be redispatched. And in the long run, loads stray further than any baseline has shown."""
         fit, is_lasting = self.fit, self.contrast.reference is self._screen.normal.level
 
         def has_strayed(change: Change) -> bool:
@@ -103,22 +103,22 @@ class Search:
         units = [
             change
             for change in self.begun
-            if change.kind in (Kind.TRADE, Kind.INJECTION)
+            if change.kind in (Kind.REDISPATCH, Kind.INJECTION)
             and len(change.rows) == 1
             and change.number in self.layout.dispatchable
         ]
         moves = [fit.sizes[change][0] for change in units]
-        traded = units if abs(sum(moves)) < BALANCED * max(map(abs, moves), default=0) else []
+        balanced = units if abs(sum(moves)) < BALANCED * max(map(abs, moves), default=0) else []
         return [
             change
             for change in self.begun
-            if not (change.kind == Kind.TRADE or change in traded or has_strayed(change))
+            if not (change.kind == Kind.REDISPATCH or change in balanced or has_strayed(change))
         ]
 
     @property
     def is_explained(self) -> bool:
         causes = {
-            change.kind if change.kind in (Kind.TRIP, Kind.ATTACK, Kind.TRADE) else change for change in self.begun
+            change.kind if change.kind in (Kind.TRIP, Kind.ATTACK, Kind.REDISPATCH) else change for change in self.begun
         }
         freedom = np.isfinite(self.contrast.covariance.variances[: self.layout.count]).sum()
         # A voltage that is gone, amid other changes, is a blackout that no branch explains, and no bad meter.
@@ -145,8 +145,8 @@ class Search:
             begun = [change for change in fit.grid.changes if change in hypothesis]
             places = [place for change in begun for place in range(len(fit.parameters))[fit.grid.parts[change]]]
             cost = fit.cost + self._penalty(begun, fit.parameters[places], fit.covariance[places][:, places], False)
-            cost += self._surprise / 2 * (len(hypothesis) > len(begun)) - self._signs.support(fit.grid)
-            cost += self._doubt(hypothesis)
+            cost += self._change_penalty / 2 * (len(hypothesis) > len(begun)) - self._signs.support(fit.grid)
+            cost += self._earlier_penalty(hypothesis)
             if np.isfinite(cost):
                 cost -= sum(max([0, *trip_gains(fit, change).values()]) for change in begun)
             self.costs[hypothesis] = np.nan_to_num(cost, nan=np.inf, posinf=np.inf)
@@ -161,7 +161,7 @@ class Search:
         evidence = projection.evidence(self._residuals(self._old, self._before.state, self._before.parameters))
         powers = slice(count, count + network.size)
         variances = np.nan_to_num(self._variances[powers], posinf=0)
-        worth = max(self._surprise, np.max(evidence[powers] ** 2 / self._variances[powers]) / 2)
+        worth = max(self._change_penalty, np.max(evidence[powers] ** 2 / self._variances[powers]) / 2)
         old = tripped_branches(self._old.changes)
         back = {branch for branch in old if self._signs.carrying[branch]}
         suspects = list(self._signs.suspects(signatures.flows, -evidence[powers], variances, worth))
@@ -195,7 +195,7 @@ class Search:
         )
         if np.isfinite(self.contrast.noise.degrees):
             meters = [change for change in changes if change.kind == Kind.METER and change not in own]
-            subsets.set_aside({change: partial(self._as_outlier, change) for change in meters}, self._surprise)
+            subsets.set_aside({change: partial(self._as_outlier, change) for change in meters}, self._change_penalty)
         singles = subsets.singles()
         most = -subsets.cost(singles[0]) if singles else 0
         # What a large change leaves of χ² is mostly its signature's own error, and more changes would only fit that.
@@ -261,7 +261,9 @@ class Search:
             if -PROMISING < (behind := cost - subsets.cost(own)) < HOPELESS and not named <= subset:
                 rival = trips.union(self._named(subsets, subset))
                 rivals.setdefault(
-                    rival, self.costs[self.best] + max(behind + self._doubt(rival) - self._doubt(self.best), 0)
+                    rival,
+                    self.costs[self.best]
+                    + max(behind + self._earlier_penalty(rival) - self._earlier_penalty(self.best), 0),
                 )
         return rivals
 
@@ -273,7 +275,7 @@ class Search:
         wide = self.contrast._replace(covariance=covariance._replace(factor_variances=variances))
         fit = self.exact({}, wide)
         if (
-            fit.cost + self._surprise < self.costs[self.best]
+            fit.cost + self._change_penalty < self.costs[self.best]
             and np.abs(fit.common_moves[:NOMINAL_FACTORS]).max() < 1.5 * ANYWHERE
         ):
             self.contrast, self.best, self.is_common_jump = wide, frozenset(), True
@@ -291,7 +293,7 @@ class Search:
                 margin, rest = contrast.persistence[change.number] ** 2 - self._screen.level**2, self.best - {change}
                 self.costs[rest] = min(self.costs.get(rest, np.inf), self.costs[self.best] + max(margin, 0))
 
-    def _doubt(self, hypothesis: Subset) -> float:
+    def _earlier_penalty(self, hypothesis: Subset) -> float:
         if not self._earlier:
             return 0.0
         places = {change[:2] for change in hypothesis}
@@ -301,7 +303,9 @@ class Search:
     def _named(self, subsets: Subsets, subset: Subset) -> Sizes:
         """Without the meters whose errors are within their tails. Exact fits allow for those by themselves."""
         sizes = subsets.sizes(sorted(subset))
-        return {change: own for change, own in sizes.items() if not self._as_outlier(change, own[0]) < self._surprise}
+        return {
+            change: own for change, own in sizes.items() if not self._as_outlier(change, own[0]) < self._change_penalty
+        }
 
     def _as_outlier(self, change: Change, size: float) -> float:
         """The cost of a meter's error as noise, or infinity."""
@@ -314,13 +318,13 @@ class Search:
         total = 0.0
         for change, span in zip(changes, pairwise([0, *accumulate(c.parameters for c in changes)]), strict=False):
             part = slice(*span)
-            if outliers and (as_outlier := self._as_outlier(change, sizes[span[0]])) < self._surprise:
+            if outliers and (as_outlier := self._as_outlier(change, sizes[span[0]])) < self._change_penalty:
                 total += as_outlier
                 continue
-            total += self._surprise + RARITY[change.kind] + occam(change, sizes[part], covariance[part, part])
+            total += self._change_penalty + RARITY[change.kind] + occam(change, sizes[part], covariance[part, part])
         for kind in (Kind.ATTACK, Kind.TRIP):
             if len(numbers := [change.number for change in changes if change.kind == kind]) > 1:
-                total -= (self._surprise + RARITY[kind] - NEIGHBOUR) * self._neighbours(kind, numbers)
+                total -= (self._change_penalty + RARITY[kind] - NEIGHBOUR) * self._neighbours(kind, numbers)
         return total
 
     def _neighbours(self, kind: Kind, numbers: list[int]) -> int:

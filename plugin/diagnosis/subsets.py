@@ -15,8 +15,8 @@ from gridsentry.diagnosis.layout import Layout
 from gridsentry.diagnosis.least_squares import Projection
 from gridsentry.diagnosis.signatures import Signatures
 
-# Of each kind, this many are candidates, if they alone would remove this χ². Trades are among so many units.
-PER_KIND, PROMISING, TRADING_UNITS, BRANCHES = 24, 9.0, 6, 3
+# Of each kind, this many are candidates, if they alone would remove this χ². Redispatch is among so many units.
+PER_KIND, PROMISING, REDISPATCHED_UNITS, BRANCHES = 24, 9.0, 6, 3
 # Of each kind, so many are weighed in full for each place in a subset.
 WEIGHED = 2
 MAX_MEMBERS, MOST_PARAMETERS = 24, 4
@@ -50,14 +50,14 @@ def candidates(layout: Layout, signatures: Signatures, squares: Floats) -> Itera
     units = layout.dispatchable[np.argsort(-at_nodes[0, layout.dispatchable])].tolist()
     # The partner of the clearest one may be a unit whose moves hardly stand out.
     for node, other in [
-        *combinations(units[:TRADING_UNITS], 2),
-        *product(units[:1], units[TRADING_UNITS : 4 * PER_KIND]),
+        *combinations(units[:REDISPATCHED_UNITS], 2),
+        *product(units[:1], units[REDISPATCHED_UNITS : 4 * PER_KIND]),
     ]:
         if at_nodes[0, node] > PROMISING:
-            yield Change(Kind.TRADE, min(node, other), (count + min(node, other), count + max(node, other)))
-    for node in units[:TRADING_UNITS]:
+            yield Change(Kind.REDISPATCH, min(node, other), (count + min(node, other), count + max(node, other)))
+    for node in units[:REDISPATCHED_UNITS]:
         if at_nodes[0, node] > PROMISING and all(device.role != "load" for device in network.devices_at[node]):
-            yield Change(Kind.TRADE, node, (count + node,))
+            yield Change(Kind.REDISPATCH, node, (count + node,))
     # The inside of an attacked area leaves no evidence, so the neighbours of what does are candidates too.
     attacked = best(squares[signatures.attacks : signatures.ends[0]].reshape(2, -1).max(axis=0), PER_KIND // 2)
     near = network.ends[np.isin(network.ends, attacked).any(axis=1) & network.closed]
@@ -77,7 +77,7 @@ def patterns_of(changes: Sequence[Change], signatures: Signatures, meters: int) 
     for change in changes:
         if change.rows:
             offsets = dict(zip(change.rows, offset_signs(change, meters), strict=True))
-            rows += [offsets] if change.kind == Kind.TRADE else [{row: sign} for row, sign in offsets.items()]
+            rows += [offsets] if change.kind == Kind.REDISPATCH else [{row: sign} for row, sign in offsets.items()]
         else:
             firsts = {Kind.ATTACK: [signatures.attacks, signatures.attacks + nodes], Kind.HEAT: [signatures.heat]}
             rows += [
@@ -121,7 +121,7 @@ class Subsets:
         self._kinds = np.array([change.kind for change in changes], int)
         self.costs: dict[Subset, float] = {}
 
-    def set_aside(self, outliers: dict[Change, Callable[[float], float]], surprise: float) -> None:
+    def set_aside(self, outliers: dict[Change, Callable[[float], float]], penalty: float) -> None:
         """Allow for each of these meters' errors for good, if no change nearby explains more for its cost.
 
         Their functions give the cost of an error of some size as noise. A large grid has many at every step.
@@ -131,7 +131,7 @@ class Subsets:
             (place,) = self._places[change]
             net = self._evidence[place] ** 2 - (cost := cost_of(self._evidence[place] * self._units[place]))
             near = np.abs(self._information[place][self._padded]).max(axis=1) > NEARBY
-            if cost < surprise and net > 0 and net > (gains[near] - surprise).max():
+            if cost < penalty and net > 0 and net > (gains[near] - penalty).max():
                 aside.append(place)
         shared = self._information[aside]
         leaning = np.linalg.solve(shared[:, aside], shared)

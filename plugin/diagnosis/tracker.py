@@ -53,8 +53,8 @@ class Tracker:
         """Take up the variances as they now are, and linearise afresh."""
         normal, layout = self.normal, self.layout
         rows, factors, common = normal.of_horizon(0)
-        rows = np.concatenate([normal.noise**2, (rows * np.where(normal.is_load, normal.caution, 1))[layout.count :]])
-        self.covariance = Covariance(rows, factors, common * normal.caution)
+        rows = np.concatenate([normal.noise**2, (rows * np.where(normal.is_load, normal.inflation, 1))[layout.count :]])
+        self.covariance = Covariance(rows, factors, common * normal.inflation)
         self._projection: Projection | None = None
 
     def start(self, frame: Frame, sizes: Sizes | None = None) -> None:

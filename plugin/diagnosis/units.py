@@ -9,7 +9,7 @@ from gridsentry.grid.equations import end_powers
 from gridsentry.grid.network import Network
 
 # A load over its nominal value differs from the others' by at least this share. With few others, it is unknown.
-LOAD_MARGIN, ANY_LOAD, LEAST_WITNESSES = 0.08, (0.8, 0.4), 3
+LOAD_MARGIN, ANY_LOAD, LEAST_LOADS = 0.08, (0.8, 0.4), 3
 # Units on one node share its output as their nominal values do, within this share.
 SHARING_MARGIN = 0.1
 # A unit's output is within this share of its nominal value.
@@ -67,9 +67,9 @@ def _load_level(network: Network, fed: np.ndarray) -> tuple[float, float]:
     """The mean and the deviation of a load over its nominal value, as the nodes with nothing but load show them."""
     nominal = network.nominal("load").real
     pure = np.array([all(device.role in ("load", "shunt") for device in at) for at in network.devices_at])
-    witnesses = pure & (np.abs(nominal) > np.median(np.abs(nominal[nominal != 0]) if nominal.any() else 0) / 2)
-    if witnesses.sum() < LEAST_WITNESSES:
+    loads = pure & (np.abs(nominal) > np.median(np.abs(nominal[nominal != 0]) if nominal.any() else 0) / 2)
+    if loads.sum() < LEAST_LOADS:
         return ANY_LOAD
-    low, middle, high = np.quantile(fed.real[witnesses] / nominal[witnesses], [0.16, 0.5, 0.84])
+    low, middle, high = np.quantile(fed.real[loads] / nominal[loads], [0.16, 0.5, 0.84])
     level = max(middle, LOAD_MARGIN)
     return level, float(np.hypot((high - low) / 2, LOAD_MARGIN * level))

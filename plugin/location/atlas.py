@@ -7,7 +7,7 @@ import numpy as np
 
 from gridsentry.base.errors import InputError
 from gridsentry.location.hypotheses import Hypotheses
-from gridsentry.location.places import Gazetteer
+from gridsentry.location.places import PlaceNames
 from gridsentry.location.recent import Measure
 from gridsentry.location.response import Response
 from gridsentry.location.signatures import LOAD, Signatures
@@ -31,8 +31,8 @@ class Atlas:
         self._core: set[int] = set()
 
     @cached_property
-    def gazetteer(self) -> Gazetteer:
-        return Gazetteer(self._outline)
+    def place_names(self) -> PlaceNames:
+        return PlaceNames(self._outline)
 
     @cached_property
     def _terminals(self) -> Terminals:
@@ -50,7 +50,7 @@ class Atlas:
             trial = weighing.trial(self._hypotheses(centre))
             if self._is_whole or (centre := self._bus_of(trial)) in self._core:
                 break
-        return weighing.match(trial, self.gazetteer), centre
+        return weighing.match(trial, self.place_names), centre
 
     def _first_guess(self, weighing: Weighing) -> int:
         """The dark bus that is nearest to the supply, or else that at which a load step fits best."""
@@ -77,4 +77,4 @@ class Atlas:
         return self._region
 
     def _bus_of(self, trial: Trial) -> int:
-        return next(iter(self.gazetteer.buses_of(trial.hypotheses.elements[trial.best])), NOWHERE)
+        return next(iter(self.place_names.buses_of(trial.hypotheses.elements[trial.best])), NOWHERE)

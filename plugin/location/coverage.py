@@ -94,7 +94,7 @@ def _row(outline: Outline, kind: str, element: str, phases: str, place: int) -> 
     return KINDS[kind], element, letters, place, place if kind == LOAD else outline.ends[place, 1], not phases
 
 
-class Sight:
+class Detectability:
     """The events as these `meters` see them, which are places among the columns of their moves.
 
     `strengths` has three measures for each event, in deviations: √(sᵀΣ⁻¹s); that in the one channel that shows it best,

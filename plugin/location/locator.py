@@ -122,7 +122,7 @@ class Locator:
                 names = atlases.lists.split(found.element)[
                     : 1 if found.diagnosis == DIAGNOSES[METER] and GROUP_SEPARATOR in found.element else None
                 ]
-                place = last.place if found.element == last.element else atlases.at(held).gazetteer.describe(names)
+                place = last.place if found.element == last.element else atlases.at(held).place_names.describe(names)
                 found = replace(found, place=place)
             case.own, case.shown = own, found
         episode.finding = case.shown

@@ -7,7 +7,7 @@ from gridsentry.base.arrays import Floats
 from gridsentry.channels import GROUP_SEPARATOR, unit_of
 from gridsentry.diagnosis.findings import FIRST_NAMES, GENERATOR_TRIP, LEAST_ODDS, UNFORESEEN, UNKNOWN
 from gridsentry.location.hypotheses import METER, Fit, Hypotheses
-from gridsentry.location.places import Gazetteer
+from gridsentry.location.places import PlaceNames
 from gridsentry.location.signatures import FAULT, LOAD, REACTIVE, TRIP, UNIT
 from gridsentry.location.terminals import Terminals
 from gridsentry.protocol import Finding
@@ -29,7 +29,9 @@ DESCRIBED = 0.9
 VAGUE_POSITION = 0.25
 
 
-def finding_of(hypotheses: Hypotheses, fit: Fit, terminals: Terminals, gazetteer: Gazetteer, level: float) -> Finding:
+def finding_of(
+    hypotheses: Hypotheses, fit: Fit, terminals: Terminals, place_names: PlaceNames, level: float
+) -> Finding:
     """The first element is of the likeliest kind. Of those that fit alike, it lies most in the middle.
 
     The signatures are those at this `level` of the nominal powers.
@@ -42,7 +44,7 @@ def finding_of(hypotheses: Hypotheses, fit: Fit, terminals: Terminals, gazetteer
     of_kind = diagnoses == diagnosis
     names, shares = _ranked(elements, chances[likely])
     rivals, odds = _ranked(elements[of_kind], chances[likely][of_kind])
-    first = gazetteer.most_central(rivals[: np.count_nonzero(odds >= ALIKE * odds[0])], names, shares)
+    first = place_names.most_central(rivals[: np.count_nonzero(odds >= ALIKE * odds[0])], names, shares)
     group, described = (
         list(dict.fromkeys([first, *names[:count]]))
         for count in (
@@ -67,7 +69,7 @@ def finding_of(hypotheses: Hypotheses, fit: Fit, terminals: Terminals, gazetteer
         unit=unit,
         phase=None if hypotheses.outline.is_balanced else phases or _all_phases(hypotheses, best, terminals),
         probability=float(right) if is_known else None,
-        place=gazetteer.describe(described[: 1 if diagnosis == DIAGNOSES[METER] else None]),
+        place=place_names.describe(described[: 1 if diagnosis == DIAGNOSES[METER] else None]),
     )
 
 

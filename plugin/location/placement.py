@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from gridsentry.base.arrays import Floats, Integers
 from gridsentry.base.seeds import random_stream
-from gridsentry.location.coverage import KINDS, Events, Normal, Sight, separation
+from gridsentry.location.coverage import KINDS, Detectability, Events, Normal, separation
 from gridsentry.location.signatures import TRIP
 
 # Groups are judged on at most so many of the pairs of events that are still confused.
@@ -23,10 +23,10 @@ def proposals(
     """The offers in the order to buy them. An event of its size is found if it has the χ² that it `needed`."""
     left, is_spot = set(range(len(offers))), events.table["all"] & (events.table["kind"] != KINDS[TRIP])
     while left:
-        sight, gains = Sight(events, present, normal.of(present)), _Gains(events, normal, present)
-        energies = sight.strengths[:, 0] ** 2
+        detectability, gains = Detectability(events, present, normal.of(present)), _Gains(events, normal, present)
+        energies = detectability.strengths[:, 0] ** 2
         blind = np.flatnonzero(is_spot & (energies * sizes**2 < needed))
-        first, second, products = _confused(sight, sizes)
+        first, second, products = _confused(detectability, sizes)
         rows, places = np.unique(np.concatenate([blind, first, second]), return_inverse=True)
         at_blind, at_first, at_second = np.split(places, [len(blind), len(blind) + len(first)])
         scores = {}
@@ -59,9 +59,9 @@ def _counted(ratios: Floats) -> float:
     return float(expit(SHARPNESS * np.log(ratios + 1e-30)).sum())
 
 
-def _confused(sight: Sight, sizes: Floats) -> tuple[Integers, Integers, Floats]:
+def _confused(detectability: Detectability, sizes: Floats) -> tuple[Integers, Integers, Floats]:
     """A sample of the pairs that are confused, and the inner products of their signatures."""
-    random, found, groups = random_stream(0, "pairs"), [], list(sight.groups(sizes))
+    random, found, groups = random_stream(0, "pairs"), [], list(detectability.groups(sizes))
     share = min(MOST_PAIRS / sum(np.count_nonzero(alike) for *_, alike in groups), 1)
     for rows, cosines, alike in groups:
         pairs = np.flatnonzero(alike)
@@ -69,7 +69,7 @@ def _confused(sight: Sight, sizes: Floats) -> tuple[Integers, Integers, Floats]:
         first, second = first[first != second], second[first != second]
         found.append((rows[first], rows[second], cosines[first, second]))
     first, second, cosines = map(np.concatenate, zip(*found, strict=True))
-    return first, second, cosines * sight.strengths[first, 0] * sight.strengths[second, 0]
+    return first, second, cosines * detectability.strengths[first, 0] * detectability.strengths[second, 0]
 
 
 class _Gains:
@@ -83,14 +83,14 @@ class _Gains:
         )
         weighted = self._patterns[present] / self._variances[present, None]
         # Of the common factors, given the present meters: their covariance, and what each event makes them seem.
-        self._doubt = np.linalg.inv(np.eye(weighted.shape[1]) + self._patterns[present].T @ weighted)
-        self._seeming = np.nan_to_num(events.moves[:, present]) @ (weighted @ self._doubt)
+        self._covariance = np.linalg.inv(np.eye(weighted.shape[1]) + self._patterns[present].T @ weighted)
+        self._seeming = np.nan_to_num(events.moves[:, present]) @ (weighted @ self._covariance)
 
     def of(self, offers: Sequence[Integers], rows: Integers) -> Iterator[Floats]:
         """For each offer, a row for each of its meters, whose outer products add to those of these events."""
         seeming = self._seeming[rows].T
         for meters in offers:
             patterns = self._patterns[meters]
-            root = np.linalg.cholesky(np.diag(self._variances[meters]) + patterns @ self._doubt @ patterns.T)
+            root = np.linalg.cholesky(np.diag(self._variances[meters]) + patterns @ self._covariance @ patterns.T)
             innovations = np.nan_to_num(self._moves.T[meters][:, rows]) - patterns @ seeming
             yield solve_triangular(root, innovations, lower=True, check_finite=False)

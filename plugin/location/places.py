@@ -14,7 +14,7 @@ from gridsentry.channels import element_of
 from gridsentry.location.outline import Outline
 
 
-class Gazetteer:
+class PlaceNames:
     """A feeder is all that one line out of a substation alone supplies. They are numbered in those lines' order."""
 
     def __init__(self, outline: Outline) -> None:

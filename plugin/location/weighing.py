@@ -12,7 +12,7 @@ from gridsentry.diagnosis.findings import TEMPERING, UNKNOWN
 from gridsentry.location.darkness import Darkness
 from gridsentry.location.hypotheses import METER, PRIORS, RARER, Fit, Hypotheses, Projections, level_of
 from gridsentry.location.naming import finding_of
-from gridsentry.location.places import Gazetteer
+from gridsentry.location.places import PlaceNames
 from gridsentry.location.recent import Measure
 from gridsentry.location.response import OperatingPoint
 from gridsentry.location.signatures import LOAD
@@ -78,7 +78,7 @@ class Weighing:
         dark = hypotheses.darkened(fit, self.darkness)
         return Trial(hypotheses, projections, fit, dark, int(np.argmax(fit.odds + DARK_ODDS * dark)))
 
-    def match(self, trial: Trial, gazetteer: Gazetteer) -> Match:
+    def match(self, trial: Trial, place_names: PlaceNames) -> Match:
         (fit, is_misfit), dark = self._tempered(trial), self.darkness.dark
         odds, darkened = float(logsumexp(fit.odds)), trial.dark[np.argmax(fit.odds)]
         # A voltage or a few flows may go dark by chance.
@@ -92,7 +92,7 @@ class Weighing:
         share = float(expit(odds - (np.log(chance) + DARK_ODDS * len(silent) if len(silent) else -ALARM_ODDS)))
         if len(silent) and share < 1 / 2:
             return Match(Finding(), odds)
-        found = finding_of(trial.hypotheses, fit, self._terminals, gazetteer, self._point.level)
+        found = finding_of(trial.hypotheses, fit, self._terminals, place_names, self._point.level)
         found = replace(found, probability=found.probability and share * found.probability)
         return Match(found, odds, 0 < len(silent) <= darkened and share > TRIP_NOT_LINK)
 

@@ -13,7 +13,7 @@ from gridsentry.cases import load_scenario, plan, run_scenario, sweep
 from gridsentry.cases.plans.check import PLACED, STRONG, WEAK, failed_trials
 from gridsentry.cases.plans.plots import plot_coverage, plot_gains
 from gridsentry.cases.plans.sensitivity import sensitivity_of
-from gridsentry.location.coverage import Events, Normal, Sight
+from gridsentry.location.coverage import Detectability, Events, Normal
 from gridsentry.location.placement import proposals
 from gridsentry.normal.covariance import Covariance
 
@@ -141,7 +141,7 @@ def test_a_proposal_removes_as_many_blind_spots_as_any_other(seed):
     normal = Normal(Covariance(random.uniform(0.5, 2, 12), 3 * random.normal(size=(12, 2))), np.ones(12))
     present, offers = np.arange(3), list(map(np.array, combinations(range(3, 12), 2)))
     sets = [np.append(present, offer) for offer in offers]
-    seen = [np.sum(Sight(events, one, normal.of(one)).strengths[:, 0] >= 0.7) for one in sets]
+    seen = [np.sum(Detectability(events, one, normal.of(one)).strengths[:, 0] >= 0.7) for one in sets]
     assert seen[next(proposals(events, normal, present, offers, np.ones(60), 0.7**2))] == max(seen)
 
 

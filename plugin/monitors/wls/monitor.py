@@ -16,13 +16,13 @@ from gridsentry.diagnosis.layout import Layout
 from gridsentry.grid.estimator import LOAD_UNCERTAINTY
 from gridsentry.grid.model import GridModel
 from gridsentry.grid.setup import Setup, layout_of
-from gridsentry.monitors.wls.docket import Docket
-from gridsentry.monitors.wls.follower import Follower
+from gridsentry.monitors.wls.active import ActiveAnomalies
+from gridsentry.monitors.wls.detector import Detector
 from gridsentry.monitors.wls.residual_test import ResidualTest
-from gridsentry.monitors.wls.switching import follower_for, hand_over
+from gridsentry.monitors.wls.switching import carry_over, detector_for
 from gridsentry.protocol import Context, Episode, Finding, skipped_steps
 
-# The layouts whose followers are kept, beside the baseline's.
+# The layouts whose detectors are kept, beside the baseline's.
 REMEMBERED_LAYOUTS = 3
 
 
@@ -73,16 +73,16 @@ class WlsMonitor:
         self._audit = audit_baseline(self._setup._replace(load_uncertainty=self.load_uncertainty), rows, self.calibrate)
         rows = self._audit.correct(rows)
         screen, self._layout = learn_baseline(self._audit, rows, skipped, self._budget)
-        self._docket, self._test, self._lag = Docket(self._hold_steps), ResidualTest(), 0
-        self._follower = Follower(screen, self._docket)
-        self._followers, self._is_started = {self._layout: self._follower}, False
+        self._active, self._test, self._lag = ActiveAnomalies(self._hold_steps), ResidualTest(), 0
+        self._detector = Detector(screen, self._active)
+        self._detectors, self._is_started = {self._layout: self._detector}, False
         logged = []
         for values, steps in zip(rows, skipped, strict=True):
             self.skip_steps(steps)
             self._advance(values)
             logged.append(self.series())
         self._baseline_series = {name: np.array([step[name] for step in logged]) for name in logged[0]}
-        self._follower.end_baseline()
+        self._detector.end_baseline()
         self.alarm_rule = screen.level
         return self
 
@@ -101,25 +101,25 @@ class WlsMonitor:
         if not self._advance(self._audit.correct(values)):
             return np.nan
         # The score passes the level when an exact fit has confirmed a change, and not for a signature alone.
-        score, level = self._follower.score, self.alarm_rule
-        return max(score, np.nextafter(level, np.inf)) if self._docket.is_waiting else min(score, level)
+        score, level = self._detector.score, self.alarm_rule
+        return max(score, np.nextafter(level, np.inf)) if self._active.is_waiting else min(score, level)
 
     def explain(self, episode: Episode) -> Finding | None:
-        return self._docket.finding(episode)
+        return self._active.finding(episode)
 
     def absorb(self, episode: Episode) -> bool:
         """A change is part of the model from the step that finds it."""
         return True
 
     def ended(self, episode: Episode) -> bool | str:
-        return self._docket.outcome(episode)
+        return self._active.outcome(episode)
 
     def learn(self, values: Floats, quiet: bool) -> None:
-        if quiet and self._follower.is_quiet:
-            self._follower.screen.learn()
+        if quiet and self._detector.is_quiet:
+            self._detector.screen.learn()
 
     def series(self) -> dict[str, Any]:
-        tracker = self._follower.tracker
+        tracker = self._detector.tracker
         fit = None if self._lag else tracker.fit
         series = self._test.figures(tracker.layout, fit, self.keep_residuals)
         if fit is None:
@@ -134,17 +134,17 @@ class WlsMonitor:
         self._lag += 1
         if np.isnan(values[: len(self._setup.meters)]).all():
             return False
-        old, statuses = self._follower, self._setup.named(values)
+        old, statuses = self._detector, self._setup.named(values)
         if (layout := layout_of(statuses)) != self._layout:
-            if layout not in self._followers:
-                self._followers[layout] = follower_for(Layout(self._audit, statuses), old, self._budget)
-                if len(self._followers) > 1 + REMEMBERED_LAYOUTS:
-                    del self._followers[list(self._followers)[1]]
-            self._follower, self._layout, self._is_started = self._followers[layout], layout, False
-        frame = self._follower.normal.layout.frame(values)
+            if layout not in self._detectors:
+                self._detectors[layout] = detector_for(Layout(self._audit, statuses), old, self._budget)
+                if len(self._detectors) > 1 + REMEMBERED_LAYOUTS:
+                    del self._detectors[list(self._detectors)[1]]
+            self._detector, self._layout, self._is_started = self._detectors[layout], layout, False
+        frame = self._detector.normal.layout.frame(values)
         if not self._is_started:
-            hand_over(old, self._follower, frame)
+            carry_over(old, self._detector, frame)
         else:
-            self._follower.advance(frame, self._lag)
+            self._detector.advance(frame, self._lag)
         self._lag, self._is_started = 0, True
         return True

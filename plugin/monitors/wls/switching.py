@@ -6,10 +6,10 @@ from gridsentry.diagnosis.normal import Normal, carried
 from gridsentry.diagnosis.outliers import MeterFilter
 from gridsentry.diagnosis.screen import Screen
 from gridsentry.diagnosis.tracker import Tracker
-from gridsentry.monitors.wls.follower import Follower
+from gridsentry.monitors.wls.detector import Detector
 
 
-def follower_for(layout: Layout, old: Follower, budget_per_1000: float) -> Follower:
+def detector_for(layout: Layout, old: Detector, budget_per_1000: float) -> Detector:
     """With the old one's variances, for the meters and the nodes that are the same."""
     keys, before = (old.normal.layout.meters.sources, layout.meters.sources), old.tracker.meters
     normal = Normal(layout, 0 * layout.estimator.sigmas[: layout.count])
@@ -19,24 +19,24 @@ def follower_for(layout: Layout, old: Follower, budget_per_1000: float) -> Follo
     meters.tails, meters.steps = before.tails, before.steps
     meters.variances = carried(*keys, before.variances, meters.variances)
     tracker = Tracker(normal, meters)
-    return Follower(Screen(tracker, budget_per_1000, old.screen.loads), old.docket)
+    return Detector(Screen(tracker, budget_per_1000, old.screen.loads), old.active)
 
 
-def hand_over(old: Follower, new: Follower, frame: Frame) -> None:
+def carry_over(old: Detector, new: Detector, frame: Frame) -> None:
     """A change of load becomes normal, as does whatever the new layout has no place for."""
     sizes: Sizes = {}
-    for case in list(old.docket.cases):
-        cause = [_moved(change, old.normal.layout, new.normal.layout) for change in case.cause]
+    for anomaly in list(old.active.anomalies):
+        cause = [_moved(change, old.normal.layout, new.normal.layout) for change in anomaly.cause]
         if cause and all(cause):
-            own = [old.tracker.belief.sizes[change] for change in case.cause]
-            case.cause = tuple(filter(None, cause))
-            sizes |= dict(zip(case.cause, own, strict=True))
+            own = [old.tracker.belief.sizes[change] for change in anomaly.cause]
+            anomaly.cause = tuple(filter(None, cause))
+            sizes |= dict(zip(anomaly.cause, own, strict=True))
         else:
-            old.docket.settle(case)
+            old.active.settle(anomaly)
     new.start(frame, sizes)
-    for case in old.docket.cases:
-        case.origin, case.reference = new.tracker.belief, new.normal.level
-        case.restart()
+    for anomaly in old.active.anomalies:
+        anomaly.origin, anomaly.reference = new.tracker.belief, new.normal.level
+        anomaly.restart()
 
 
 def _moved(change: Change, old: Layout, new: Layout) -> Change | None:

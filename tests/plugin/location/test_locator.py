@@ -12,7 +12,7 @@ from gridsentry import InputError, ScanMonitor, Sentry
 from gridsentry.cases import replay, run_scenario, three_phase_responses
 from gridsentry.controllers import LineFault, LoadNoise, Observer, grid_model, simulate
 from gridsentry.location.model_response import ModelResponses
-from gridsentry.location.places import Gazetteer
+from gridsentry.location.places import PlaceNames
 from gridsentry.protocol import Finding
 
 BACKGROUND = {"profile": "daily", "load_noise": 0.01, "load_noise_memory": 0.9}
@@ -161,7 +161,7 @@ def test_a_sentry_cannot_locate_without_a_grid():
 def test_a_group_is_put_in_an_engineers_words(elements, words):
     net = grid(CIGRE)
     net.bus.loc[[4, 5], "name"] = "Mill Road", "Church Lane"
-    assert Gazetteer(ModelResponses(grid_model(net)).of([], {}).outline).describe(elements) == words
+    assert PlaceNames(ModelResponses(grid_model(net)).of([], {}).outline).describe(elements) == words
 
 
 def with_solar_farm():

@@ -1,6 +1,6 @@
 """Faults of the model that no linearisation reaches: a line at the wrong bus, or an impedance in another unit.
 
-Each redraft of the model is tried by a robust estimate of one operating point.
+Each alternative model is tried by a robust estimate of one operating point.
 """
 
 from collections.abc import Iterator, Sequence
@@ -28,17 +28,17 @@ DECADES = (0.001, 0.01, 0.1)
 SHAPES = ((1, 1, 0), (1, 1, 1), (1, 0, 0), (0, 1, 0), (0, 0, 1))
 # No branch drops this much voltage, in per unit.
 IMPOSSIBLE_DROP = 0.5
-# A redraft must remove this share of the robust loss.
+# An alternative must remove this share of the robust loss.
 LEAST_SHARE = 0.1
 ENDS = ("from_bus", "to_bus")
 
-Redraft = tuple[Mistake, ...]
+Alternative = tuple[Mistake, ...]
 
 
-def redrafted(model: GridModel, redraft: Redraft) -> GridModel:
+def alternative_model(model: GridModel, alternative: Alternative) -> GridModel:
     elements = model.branches.elements
     factors = np.ones((CONSTANTS, len(elements)))
-    for one in redraft:
+    for one in alternative:
         if one.problem == WIRING:
             line, end = one.names[0].rsplit(".", 1)
             model = with_line_end(model, elements.index(line), ENDS.index(end), int(one.estimate))
@@ -47,7 +47,7 @@ def redrafted(model: GridModel, redraft: Redraft) -> GridModel:
     return with_impedances(model, factors)
 
 
-class Redrafts:
+class AlternativeModels:
     def __init__(self, setup: Setup, recording: Recording) -> None:
         self._setup, self._recording, self._model = setup, recording, setup.model
         point = max(recording.points, key=lambda one: len(one.steps))
@@ -62,17 +62,17 @@ class Redrafts:
         names = [name for name in drops if drops[name] > IMPOSSIBLE_DROP]
         return names if len(names) <= max(1, len(drops) / 3) else []
 
-    def best(self, blamed: Sequence[Mistake]) -> Redraft:
-        """The redraft that fits best, if any clearly helps. The `blamed` say where to look, the gravest first."""
+    def best(self, blamed: Sequence[Mistake]) -> Alternative:
+        """The alternative that fits best, if any clearly helps. The `blamed` say where to look, the gravest first."""
         most = int(np.clip(TRIAL_BUSES // len(self._model.buses), LEAST_TRIALS, MOST_TRIALS))
         before = self._squares(self._model)
-        best: Redraft = ()
+        best: Alternative = ()
         least = (1 - LEAST_SHARE) * np.log1p(before).sum()
-        for redraft in (*self._rescaled(blamed), *islice(self._rewired(blamed), most)):
-            squares = self._squares(redrafted(self._model, redraft))
+        for alternative in (*self._rescaled(blamed), *islice(self._rewired(blamed), most)):
+            squares = self._squares(alternative_model(self._model, alternative))
             if (loss := np.log1p(squares).sum()) < least:
                 evidence = float(np.sqrt(np.maximum(before - squares, 0).sum())) if len(before) == len(squares) else 0
-                best, least = tuple(one._replace(evidence=evidence) for one in redraft), loss
+                best, least = tuple(one._replace(evidence=evidence) for one in alternative), loss
         return best
 
     def _squares(self, model: GridModel) -> Floats:
@@ -96,7 +96,7 @@ class Redrafts:
         }
         return dict(sorted(drops.items(), key=lambda item: -item[1]))
 
-    def _rescaled(self, blamed: Sequence[Mistake]) -> Iterator[Redraft]:
+    def _rescaled(self, blamed: Sequence[Mistake]) -> Iterator[Alternative]:
         far = [one for one in blamed if one.is_far][:MOST_BRANCHES]
         trials: list[tuple[tuple[str, ...], float]] = [
             ((one.names[0],), factor ** -np.sign(np.log(one.estimate))) for one in far for factor in DECADES
@@ -109,7 +109,7 @@ class Redrafts:
                 factors = tuple(float(factor**power) for power in shape)
                 yield tuple(Mistake(IMPEDANCE, (name,), factor, factors=factors) for name in names)
 
-    def _rewired(self, blamed: Sequence[Mistake]) -> Iterator[Redraft]:
+    def _rewired(self, blamed: Sequence[Mistake]) -> Iterator[Alternative]:
         """A line at the wrong bus leaves power over there, and lacking at the right one."""
         model, network = self._model, self._network
         at_buses_first = sorted(blamed, key=lambda one: not one.names[0].startswith("bus."))
@@ -121,8 +121,8 @@ class Redrafts:
                 is_possible = model.base_kv[wrong] == model.base_kv[right] and right not in model.branches.points[line]
                 if is_possible and line in network.lines:
                     name = f"{model.branches.elements[line]}.{ENDS[side]}"
-                    redraft = (Mistake(WIRING, (name,), float(model.buses[right])),)
-                    moved = connect(redrafted(model, redraft), self._statuses)
+                    alternative = (Mistake(WIRING, (name,), float(model.buses[right])),)
+                    moved = connect(alternative_model(model, alternative), self._statuses)
                     # Meters in the dark would drop out of the sum, and not be explained.
                     if (moved.supplied[moved.node_of_point] >= supplied).all():
-                        yield redraft
+                        yield alternative

@@ -39,7 +39,7 @@ class Course(Enum):
     SETTLED = auto()
 
 
-class Case:
+class Anomaly:
     """The `cause` is empty where no hypothesis fits. `origin` and `reference` are the grid before it."""
 
     def __init__(self, cause: Cause, finding: Finding, origin: Belief, reference: Mean, steps: int) -> None:

@@ -31,7 +31,7 @@ OVERDISPERSED = 4.0
 REFIT = 1.1
 
 
-class Inquiry:
+class Identification:
     """A pass takes the noise and the points' readings from the steps. Its rounds work on those readings alone."""
 
     def __init__(self, setup: Setup, rows: Floats) -> None:
@@ -84,7 +84,7 @@ class Inquiry:
     def run(self) -> Calibration:
         for number in range(MAX_PASSES):
             if number == 1:
-                self._doubt_impedances()
+                self._forget_far_impedances()
             before, is_first = self._findings(), number == 0
             has_doubtful_clocks = self._pool(is_first)
             fit = self._rounds()
@@ -118,7 +118,7 @@ class Inquiry:
         self._raw, self._fitted, self._variances = recording.pooled(self.mends, is_first)
         return len(self._clocks) < len(lags)
 
-    def _doubt_impedances(self) -> None:
+    def _forget_far_impedances(self) -> None:
         """Let those far from the model's be found again. Among few meters, one can take up a meter's wandering."""
         far = [one for one in self._found if one.problem == IMPEDANCE and abs(np.log(one.estimate)) > 1]
         if far:
@@ -178,7 +178,7 @@ class Inquiry:
     def _calibrate(self, snapshots: Sequence[Snapshot], start: Parameters) -> Calibration:
         readings = self.mends.applied(self._raw)
         readings[:, self._left_out] = self._fitted[:, self._left_out]
-        start = replace(start, widths=self.priors.widths, doubt=self.priors.doubt)
+        start = replace(start, widths=self.priors.widths, inflation=self.priors.inflation)
         return Calibration(Pooled(snapshots, readings, self._variances, self.logs), start, self._orders)
 
     def _refill(self, fit: Calibration, change: Floats) -> None:
