@@ -76,7 +76,7 @@ def test_evidence_is_standard_normal_while_nothing_changes(seed):
 
 
 @pytest.mark.parametrize(
-    "kind", [Kind.INJECTION, Kind.METER, Kind.HEAT, Kind.FAULT, Kind.ATTACK, Kind.BRANCH, Kind.TRADE]
+    "kind", [Kind.INJECTION, Kind.METER, Kind.HEAT, Kind.FAULT, Kind.ATTACK, Kind.BRANCH, Kind.REDISPATCH]
 )
 def test_a_signature_is_the_slope_of_its_exact_change(kind):
     model = random_model(np.random.default_rng(kind))
@@ -85,7 +85,7 @@ def test_a_signature_is_the_slope_of_its_exact_change(kind):
     state = estimator.estimate(np.full(len(channels), np.nan)).state
     healthy = ChangedGrid(estimator.equations)
     first = healthy.meters + 3
-    rows = {Kind.INJECTION: (first, first + SIZE), Kind.METER: (3,), Kind.TRADE: (first, first + 1)}.get(kind, ())
+    rows = {Kind.INJECTION: (first, first + SIZE), Kind.METER: (3,), Kind.REDISPATCH: (first, first + 1)}.get(kind, ())
     change, signatures = Change(kind, 3, rows), Signatures(healthy, state, np.zeros(0))
     exact = ChangedGrid(estimator.equations, [change]).columns(state, np.full(change.parameters, 1e-4))
     patterns = patterns_of([change], signatures, healthy.meters).toarray().T
