@@ -19,7 +19,9 @@ from gridsentry.controllers.running_loop import in_time_series, running_loop
 from gridsentry.controllers.station_control import RestingStation
 from gridsentry.controllers.three_phase.injection import THREE_PHASE_ABILITIES, ThreePhaseInjection
 from gridsentry.controllers.three_phase.running import phases_of_run
+from gridsentry.controllers.unit_limits import within_limits
 from gridsentry.simulation.backgrounds import Background
+from gridsentry.simulation.delivery import as_told
 from gridsentry.simulation.effects import GridEffect
 from gridsentry.simulation.elements import terminals
 from gridsentry.simulation.events.event import Event
@@ -155,10 +157,13 @@ class Stage:
         for event in self._edited:
             if not event.has_fired:
                 event.fire(self.step)
-        self.acts = acts_of(events, self.step, set_points)
+        # A user's own function may pass options that only its first solve shows.
+        options = self.injection.options or self._given_options
+        delivery = partial(within_limits, options) if self.phases == 1 else as_told
+        self.acts = acts_of(events, self.step, set_points, delivery)
         for event, _, changes in self.acts:
             if changes is not None and changes[0]:
-                event.measure(set_points, 0)
+                event.measure(set_points, delivery)
                 event.fire(self.step)
         return [effect for act in self.acts for effect in act.effects if isinstance(effect, GridEffect)]
 

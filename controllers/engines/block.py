@@ -17,6 +17,7 @@ from gridsentry.controllers.model import grid_model
 from gridsentry.controllers.power_flow.flow import fast_power_flow, solve_steps
 from gridsentry.controllers.power_flow.inputs import varies_freely
 from gridsentry.controllers.readout import Readout
+from gridsentry.controllers.unit_limits import within_limits
 from gridsentry.grid.model import GridModel
 from gridsentry.simulation.effects import GridEffect, VoltageShift
 from gridsentry.simulation.engine import Block, Solution
@@ -33,10 +34,9 @@ class BlockEngine(NetEngine):
     gives the model on which the others are solved together. One that fails there has its own turn in the net.
     """
 
-    abilities = ABILITIES
-
     def __init__(self, net: pandapowerNet, options: dict[str, Any]) -> None:
         super().__init__(net, options, fast_power_flow, Injection())
+        self.abilities = ABILITIES._replace(delivery=partial(within_limits, options))
 
     def model(self, model_error: float, seed: int) -> GridModel:
         return grid_model(self.grid, model_error, seed, **self._options)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from pandapower import runpp_3ph
 from pandapower.auxiliary import NUMBA_INSTALLED, LoadflowNotConverged, pandapowerNet
+from pandapower.pypower.idx_bus import BUS_TYPE, PQ
 from pandapower.results import reset_results
 
 from gridsentry.base.errors import InputError
@@ -48,7 +49,13 @@ def prepare(net: pandapowerNet, options: Mapping[str, Any]) -> None:
 @wraps(runpp_3ph)
 def three_phase_flow(net: pandapowerNet, **options: Any) -> None:
     """Also gives `res_bus` the positive sequence, which is where pandapower's tap controllers look."""
-    runpp_3ph(net, **{"numba": NUMBA_INSTALLED, **options})
+    try:
+        runpp_3ph(net, **{"numba": NUMBA_INSTALLED, **options})
+    except ValueError as error:
+        if (net.get("_ppc1") or {}).get("bus") is None or (net["_ppc1"]["bus"][:, BUS_TYPE] == PQ).any():
+            raise
+        net.converged = False
+        raise LoadflowNotConverged("runpp_3ph cannot solve a net in which only slack buses are supplied.") from error
     positive = voltages_of(net) @ ONTO_A / 3
     if np.isnan(positive).all():
         net.converged = False

@@ -124,14 +124,16 @@ class EngineRun:
             start = stop
 
     def _solve(self, steps: range, set_points: SetPoints, values: np.ndarray) -> None:
-        acts = acts_of(self._timetable.active(steps[0]), steps[0], set_points)
+        delivery = self._engine.abilities.delivery
+        acts = acts_of(self._timetable.active(steps[0]), steps[0], set_points, delivery)
         effects = [effect for act in acts for effect in act.effects]
         block = Block(set_points, [effect for effect in effects if isinstance(effect, GridEffect)])
         solution = self._engine.solve(block)
         values[:, self._places] = solution.values[:, : len(self._places)]
         for act in acts:
             if act.changes is not None and (changed := self._changed(act, act.changes, solution)).any():
-                act.event.measure(set_points, row := int(changed.argmax()))
+                row = int(changed.argmax())
+                act.event.measure(set_points.during(slice(row, row + 1)), delivery)
                 act.event.fire(steps[row])
         state = solution.values[:, self._state_columns] if len(self._state_columns) else None
         self._row = steps.stop

@@ -8,6 +8,7 @@ import numpy as np
 
 from gridsentry.base.arrays import Flags, Floats
 from gridsentry.grid.model import GridModel
+from gridsentry.simulation.delivery import Delivery, as_told
 from gridsentry.simulation.effects import GridEffect, LineConductance, of_kind
 from gridsentry.simulation.set_points import SetPoints, moves
 from gridsentry.simulation.tables import Grid
@@ -59,6 +60,8 @@ class Abilities(NamedTuple):
     # The columns that may be written, such as "load.scaling". None stands for every number and flag in the tables.
     # Curves, noise and redispatch need `scaling`, `p_mw` and `q_mvar` of every table that has them.
     set_points: Collection[str] | None = None
+    # The truth about a unit's trip or false set point is the change of this.
+    delivery: Delivery = as_told
 
 
 class Site(Protocol):

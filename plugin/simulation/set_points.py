@@ -8,13 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gridsentry.base.arrays import Complexes, Flags, Floats
+from gridsentry.base.arrays import Flags, Floats
 from gridsentry.simulation.tables import Grid
 
 FLAG_COLUMNS = ("in_service", "closed")
-# Under this key a grid may have a function from a unit's table, row and set points, in MW + j Mvar, to its output.
-DELIVERY = "delivery"
-PARTS_OF_POWER = {"p_mw": 1, "q_mvar": 1j}
 
 
 def as_set_points(column: str, cells: Any) -> NDArray:
@@ -50,16 +47,6 @@ class SetPoints:
     def power(self, table: str, column: str) -> Floats:
         """What the elements are to draw or deliver, as `p_mw` or `q_mvar`."""
         return self.read(table, column) * self.read(table, "scaling")
-
-    def output(self, table: str, row: int, shift: complex | Complexes = 0) -> Complexes:
-        """What a unit delivers in each step, in MW + j Mvar, if it is told so much more. An inverter may limit it."""
-        told = np.zeros(self.steps, complex) + shift + self.power(table, "p_mw")[:, row]
-        if "q_mvar" in self.grid[table]:
-            told.imag += self.power(table, "q_mvar")[:, row]
-        if DELIVERY not in self.grid:
-            return told
-        orders, steps = np.unique(told, return_inverse=True)
-        return np.array([self.grid[DELIVERY](table, row, order) for order in orders.tolist()])[steps]
 
     def set_power(self, table: str, column: str, cells: tuple[Any, Any], power: Floats) -> None:
         """Set `power` in these steps and elements, and leave the other of P and Q as it is.

@@ -8,9 +8,10 @@ import numpy as np
 
 from gridsentry.base.arrays import Flags
 from gridsentry.simulation.closed_lines import closed_lines
+from gridsentry.simulation.delivery import PARTS_OF_POWER, Delivery
 from gridsentry.simulation.effects import Effect, GridEffect, LineConductance, LineResistance, Outage, SetPointShift
 from gridsentry.simulation.events.event import Event
-from gridsentry.simulation.set_points import PARTS_OF_POWER, SetPoints
+from gridsentry.simulation.set_points import SetPoints
 from gridsentry.simulation.tables import locate
 
 Timed = TypeVar("Timed", bound=Event)
@@ -49,7 +50,7 @@ class Act(NamedTuple):
     changes: Flags | None
 
 
-def acts_of(events: Sequence[Event], step: int, set_points: SetPoints) -> list[Act]:
+def acts_of(events: Sequence[Event], step: int, set_points: SetPoints, delivery: Delivery) -> list[Act]:
     """The events' effects in the block that begins at `step`. A fault on a line that is open is left out."""
     elapsed = step + np.arange(set_points.steps)
     stated = [list(event.effects(elapsed - event.start) or ()) for event in events]
@@ -66,22 +67,22 @@ def acts_of(events: Sequence[Event], step: int, set_points: SetPoints) -> list[A
 
         stated = [[effect for effect in effects if not is_void(effect)] for effects in stated]
     return [
-        Act(event, effects, None if event.has_fired else _changes(effects, set_points))
+        Act(event, effects, None if event.has_fired else _changes(effects, set_points, delivery))
         for event, effects in zip(events, stated, strict=True)
     ]
 
 
-def _changes(effects: list[Effect], set_points: SetPoints) -> Flags:
+def _changes(effects: list[Effect], set_points: SetPoints, delivery: Delivery) -> Flags:
     changes = np.zeros(set_points.steps, bool)
     for effect in effects:
         if isinstance(effect, Outage | LineResistance | SetPointShift):
             table, row = locate(set_points.grid, effect.element)
             on = set_points.read(table, "in_service")[:, row]
             if table == "sgen" and isinstance(effect, Outage):
-                on = on & (set_points.output(table, row) != 0)
-            elif table == "sgen" and isinstance(effect, SetPointShift) and effect.quantity in PARTS_OF_POWER:
+                on = on & (delivery(set_points, table, row, 0) != 0)
+            elif table in ("gen", "sgen") and isinstance(effect, SetPointShift) and effect.quantity in PARTS_OF_POWER:
                 shift = PARTS_OF_POWER[effect.quantity] * effect.shift
-                on = on & (set_points.output(table, row, shift) != set_points.output(table, row))
+                on = on & (delivery(set_points, table, row, shift) != delivery(set_points, table, row, 0))
             changes |= on
         elif isinstance(effect, GridEffect):
             changes[:] = True

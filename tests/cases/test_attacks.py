@@ -3,6 +3,7 @@
 from copy import deepcopy
 
 import numpy as np
+import pandapower as pp
 import pandas as pd
 import pytest
 from awkward_grid import read, solve
@@ -121,3 +122,27 @@ def test_naming_any_of_an_attacks_buses_locates_it():
 def test_an_attack_that_cannot_be_is_refused(event, message):
     with pytest.raises(InputError, match=f"events.0: .*{message}"):
         run(event, meters={})
+
+
+@pytest.mark.parametrize("engine", ["block", "timeseries"])
+@pytest.mark.parametrize(
+    ("event", "channel", "size"),
+    [
+        ({"kind": "false_set_point", "gen": 0, "delta_p_mw": 30}, "gen.0.p_mw", 10),
+        ({"kind": "false_set_point", "sgen": 0, "delta_q_mvar": -9}, "sgen.0.q_mvar", -2),
+        ({"kind": "false_set_point", "sgen": 0, "delta_p_mw": 1}, "sgen.0.p_mw", 0),
+        ({"kind": "generator_trip", "sgen": 0}, "sgen.0.p_mw", -5),
+    ],
+)
+def test_the_truth_of_a_unit_at_its_limit_is_what_its_meter_shows(tmp_path, engine, event, channel, size):
+    net = grid("case14")
+    net.gen.loc[0, "max_p_mw"] = net.gen.at[0, "p_mw"] + 10
+    pp.create_sgen(net, 13, 8, max_p_mw=5, min_q_mvar=-2)
+    pp.to_json(net, tmp_path / "net.json")
+    flow = {"engine": engine, "enforce_p_lims": True, "enforce_q_lims": True}
+    result = run(
+        event, steps=2, grid=str(tmp_path / "net.json"), power_flow=flow, meters={"set": [channel], "noise": 0}
+    )
+    assert result.measurements[channel].diff()[1] == pytest.approx(size)
+    sign = -1 if event["kind"] == "generator_trip" else 1
+    assert result.truth["size"].tolist() == pytest.approx([sign * size] if size else [])

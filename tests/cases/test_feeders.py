@@ -315,3 +315,39 @@ def test_the_truth_of_an_event_on_a_solar_unit_is_what_its_meter_shows(tmp_path,
     (truth,) = result.truth.itertuples()
     assert (truth.start, truth.unit) == (start, unit) and moves.index[moves.abs() > 1e-4][0] == start
     assert truth.size == pytest.approx(moves[start] * (-1 if event["kind"] == "generator_trip" else 1), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("mode", "event", "fires"),
+    [
+        ("mode=voltwatt", {"kind": "generator_trip"}, True),
+        ("mode=voltwatt", {"kind": "false_set_point", "delta_p_mw": -1.2}, True),
+        ("mode=voltwatt", {"kind": "false_set_point", "delta_p_mw": -0.3}, False),
+        ("mode=voltvar", {"kind": "false_set_point", "delta_q_mvar": 0.3}, False),
+        ("combimode=vv_vw", {"kind": "false_set_point", "delta_p_mw": -0.6}, True),
+    ],
+)
+def test_the_truth_counts_what_an_inverters_control_does(tmp_path, mode, event, fires):
+    (tmp_path / "solar.dss").write_text(
+        "new circuit.c basekv=12.47 bus1=s pu=1.03\nnew line.l s b length=12 units=km r1=0.4 x1=0.4\n"
+        "new load.l bus1=b kv=12.47 kw=400 kvar=50\nnew pvsystem.p bus1=b kv=12.47 kva=2400 pmpp=2000 vmaxpu=1.2\n"
+        "new xycurve.vv npts=4 xarray=[0.5 0.95 1.08 1.5] yarray=[1 1 -1 -1]\n"
+        "new xycurve.vw npts=4 xarray=[0.5 1.03 1.1 1.5] yarray=[1 1 0 0]\nset voltagebases=[12.47]\ncalcv\n"
+        f"new invcontrol.i {mode} vvc_curve1=vv voltwatt_curve=vw"
+    )
+    table = {"grid": str(tmp_path / "solar.dss"), "steps": 3, "monitors": []}
+    table |= {"background": {"profile": "regimes", "levels": [2.5]}}
+    table |= {"meters": {"set": ["sgen.p.p_mw", "sgen.p.q_mvar"], "noise": 0}}
+    result = run_scenario(table | {"events": [{"sgen": "p", "start": 2} | event]})
+    moves = result.measurements.diff().iloc[-1].abs()
+    assert result.truth["size"].abs().tolist() == pytest.approx([moves["sgen.p.p_mw"]] * fires, abs=0.02)
+    assert (moves.max() > 0.02) == fires
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_a_step_in_which_runpp_3ph_has_only_the_slack_is_a_gap(tmp_path, start):
+    pp.to_json(village(), tmp_path / "net.json")
+    table = {"grid": str(tmp_path / "net.json"), "steps": 3, "monitors": [], "power_flow": {"engine": "timeseries"}}
+    result = run_scenario(table | {"events": [{"kind": "line_trip", "line": 0, "start": start, "stop": start + 1}]})
+    assert result.measurements.isna().any(axis=1).tolist() == [step == start for step in range(3)]
+    assert result.truth["start"].tolist() == [start]

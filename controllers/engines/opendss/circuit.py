@@ -49,6 +49,7 @@ class Circuit:
         solution.MaxControlIterations = max(solution.MaxControlIterations, MAX_CONTROL_ITERATIONS)
         if solution.ControlMode != CONTROLS_OFF:
             solution.ControlMode = CONTROLS_STATIC
+        self.start_afresh()
         # A switch takes its saved position only in a solve.
         self.solve()
         for kind in IDLE_CLASSES:
@@ -110,11 +111,17 @@ class Circuit:
         return voltages
 
     def start_afresh(self) -> None:
-        """Let the next solve begin from the admittances alone, and not from the last voltages."""
+        """Let the next solve begin from the admittances alone, and not from the last voltages.
+
+        For a node that is new, OpenDSS would start from whatever its memory holds, which may be no number.
+        """
         self._context.YMatrix.SolutionInitialized = False
 
     def _obey(self, command: str) -> None:
         """As in EPRI's own program, an element that is made twice is edited the second time."""
+        # The script may have added buses since its last solve.
+        if command == "solve":
+            self.start_afresh()
         try:
             self.run(command)
         except self._error as error:

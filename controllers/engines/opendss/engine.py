@@ -10,10 +10,10 @@ from gridsentry.base.arrays import Complexes, Flags, Floats
 from gridsentry.base.errors import InputError
 from gridsentry.channels import is_status
 from gridsentry.controllers.engines.opendss.circuit import CONTROLS_OFF, Circuit
+from gridsentry.controllers.engines.opendss.delivery import InverterDelivery
 from gridsentry.controllers.engines.opendss.description import Description
 from gridsentry.controllers.engines.opendss.dispatch import QUANTITIES
 from gridsentry.controllers.engines.opendss.feeder import Feeder
-from gridsentry.controllers.engines.opendss.inverters import Delivery
 from gridsentry.controllers.engines.opendss.script import read_script
 from gridsentry.controllers.engines.opendss.switchgear import POSITIONS, SWITCHED
 from gridsentry.controllers.injection import ABILITIES
@@ -28,7 +28,6 @@ from gridsentry.simulation.effects import (
     of_kind,
 )
 from gridsentry.simulation.engine import Block, Solution
-from gridsentry.simulation.set_points import DELIVERY
 from gridsentry.simulation.tables import locate
 
 _SET_POINTS = (
@@ -42,13 +41,12 @@ _SET_POINTS = (
 class OpenDssEngine:
     """Solves the feeder of a `.dss` file, a snapshot a step. `step_seconds` drives the clock of timed controls."""
 
-    abilities = ABILITIES._replace(phases=3, set_points=_SET_POINTS)
-
     def __init__(self, path: str | Path, step_seconds: float = 300.0) -> None:
         self._script, self.step_seconds = read_script(Path(path)), step_seconds
         self._circuit = Circuit(self._script)
         self._described = Description(self._circuit)
-        self.grid = {**self._described.grid, DELIVERY: Delivery(self._script, self._described)}
+        self.grid, self._delivery = self._described.grid, InverterDelivery(self._script, self._described)
+        self.abilities = ABILITIES._replace(phases=3, set_points=_SET_POINTS, delivery=self._delivery)
         self._steps_done = 0
 
     def channels(self) -> list[str]:
@@ -96,6 +94,7 @@ class OpenDssEngine:
 
     def solve(self, block: Block) -> Solution:
         feeder, steps = self._feeder, block.steps
+        self._delivery.follow(feeder.positions, block.effects)
         (voltages,), (currents,), positions = self._phasors(feeder, block, self._steps_done)
         self._steps_done += steps
         solved, supplied = ~np.isnan(voltages[:, 0, 0]), feeder.switchgear.supplied

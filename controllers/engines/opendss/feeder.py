@@ -63,7 +63,6 @@ class Feeder:
         self._extra.set_step(step)
         self._changed.update(self._lines.set_step(step))
         if self._is_rewired:
-            # OpenDSS would start from whatever its memory holds for a new node, and no two runs would be the same.
             self.circuit.start_afresh()
         voltages = self.circuit.solve() if self.switchgear.supplied.any() else None
         if voltages is None and self._groundings.add_burdens(self.switchgear.broken):

@@ -1,11 +1,9 @@
 """Solar units, whose inverters have ratings, losses and a threshold below which they stop."""
 
 import math
-from functools import cached_property
 
 from gridsentry.controllers.engines.opendss.circuit import Circuit
 from gridsentry.controllers.engines.opendss.description import Description
-from gridsentry.controllers.engines.opendss.script import Script
 
 
 class Inverters:
@@ -26,23 +24,3 @@ class Inverters:
             if math.isclose(q_mvar * saved_mw, p_mw * saved_mvar) and (saved_mw or not q_mvar):
                 return {"pf": factor}
         return {"kvar": 1000 * q_mvar}
-
-
-class Delivery:
-    """What OpenDSS makes of a unit's set points. It asks a circuit of its own, and so leaves no trace in the run."""
-
-    def __init__(self, script: Script, described: Description) -> None:
-        self._script, self._parts, self._inverters = script, described.parts, Inverters(described)
-
-    def __call__(self, table: str, row: int, told_mva: complex) -> complex:
-        kind, _, label = (name := self._parts[table][row].name).partition(".")
-        if kind != "pvsystem":
-            return told_mva
-        self._inverters.tell(self._circuit, name, told_mva.real, told_mva.imag)
-        units = self._circuit.dss.PVSystems
-        units.Name = label
-        return complex(units.kW, units.kvar) / 1000
-
-    @cached_property
-    def _circuit(self) -> Circuit:
-        return Circuit(self._script)

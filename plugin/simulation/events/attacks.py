@@ -11,11 +11,12 @@ from gridsentry.base.arguments import name_list, real_number, whole_number
 from gridsentry.base.arrays import Integers
 from gridsentry.base.errors import InputError
 from gridsentry.channels import TOGETHER_SEPARATOR, element_of, measure_of, select_channels
+from gridsentry.simulation.delivery import Delivery
 from gridsentry.simulation.effects import Effect, ExtraPower, MeterReplay, Pretence, SetPointShift, VoltageShift
 from gridsentry.simulation.elements import find_bus, find_unit, load_powers_mw
 from gridsentry.simulation.events.event import Choices, Event, nonzero, ramp
 from gridsentry.simulation.places import Places
-from gridsentry.simulation.set_points import DELIVERY, SetPoints
+from gridsentry.simulation.set_points import SetPoints
 from gridsentry.simulation.tables import Grid, Label, locate
 
 # A shift must leave a magnitude that can be one.
@@ -180,7 +181,7 @@ class FalseSetPoint(Event):
     """A unit obeys a false order. Its meters show that, and its set points what the operator really sent."""
 
     kind = "false_set_point"
-    # By how much the whole order moves the output of an `sgen`, if its inverter does not follow it.
+    # By how much the whole order moves the unit's output, if a limit or an inverter keeps that from following it.
     _delivered: complex | None = None
 
     def __init__(
@@ -216,17 +217,16 @@ class FalseSetPoint(Event):
     def settling_steps(self) -> int:
         return self.ramp_steps if self.ramp_steps > 1 else 0
 
-    def measure(self, set_points: SetPoints, row: int) -> None:
-        table, unit = locate(set_points.grid, str(self.element))
-        order, now = complex(self.delta_p_mw, self.delta_q_mvar), set_points.during(slice(row, row + 1))
-        self._delivered = None
-        if table == "sgen" and DELIVERY in set_points.grid:
-            (moved,) = now.output(table, unit, order) - now.output(table, unit)
-            self._delivered = None if cmath.isclose(moved, order) else complex(moved)
+    def measure(self, set_points: SetPoints, delivery: Delivery) -> None:
+        unit, order = locate(set_points.grid, str(self.element)), complex(self.delta_p_mw, self.delta_q_mvar)
+        (moved,) = delivery(set_points, *unit, order) - delivery(set_points, *unit, 0)
+        self._delivered = None if cmath.isclose(moved, order, rel_tol=1e-6) else complex(moved)
 
     def truth(self) -> dict[str, Any] | None:
         row, (_, size, unit) = super().truth(), self._shifts()[0]
-        if (moved := self._delivered) is not None:
+        if (moved := self._delivered) == 0 and self.delta_vm_pu:
+            size, unit = self.delta_vm_pu, "pu"
+        elif moved is not None:
             is_active = moved.real and (self.delta_p_mw or not moved.imag)
             size, unit = (moved.real, "MW") if is_active else (moved.imag, "Mvar")
         return row and row | {"size": size, "unit": unit}

@@ -7,6 +7,7 @@ from gridsentry.base.arguments import real_number
 from gridsentry.base.arrays import Integers
 from gridsentry.base.errors import InputError
 from gridsentry.simulation.closed_lines import closed_lines
+from gridsentry.simulation.delivery import Delivery
 from gridsentry.simulation.effects import Effect, LineConductance, LineResistance, Outage
 from gridsentry.simulation.elements import find_element, find_unit, terminals
 from gridsentry.simulation.events.event import Choices, Event
@@ -32,8 +33,8 @@ class GeneratorTrip(Event):
     def effects(self, elapsed: Integers) -> list[Effect]:
         return [Outage(f"{self.table}.{self.unit}")]
 
-    def measure(self, set_points: SetPoints, row: int) -> None:
-        self._lost_mw = float(set_points.output(*locate(set_points.grid, str(self.element)))[row].real)
+    def measure(self, set_points: SetPoints, delivery: Delivery) -> None:
+        self._lost_mw = float(delivery(set_points, *locate(set_points.grid, str(self.element)), 0)[0].real)
 
 
 class LineTrip(Event):

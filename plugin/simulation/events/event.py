@@ -9,6 +9,7 @@ import numpy as np
 from gridsentry.base.arguments import real_number, whole_number
 from gridsentry.base.arrays import Integers
 from gridsentry.base.errors import InputError
+from gridsentry.simulation.delivery import Delivery
 from gridsentry.simulation.effects import Effect, GridEffect
 from gridsentry.simulation.elements import find_phases
 from gridsentry.simulation.places import Places
@@ -54,8 +55,8 @@ class Event:
     def check_meters(self, meters: Sequence[str]) -> None:
         """Refuse, before the first step, a set of meters that the event could not change."""
 
-    def measure(self, set_points: SetPoints, row: int) -> None:
-        """Called in the step in which it first changes something, for a size that only the run can tell."""
+    def measure(self, set_points: SetPoints, delivery: Delivery) -> None:
+        """Called with the step in which it first changes something, for a size that only the run can tell."""
 
     @classmethod
     def choices(cls, places: Places, template: Mapping[str, Any]) -> Choices | None:

@@ -8,6 +8,7 @@ from feeders import ORCHARD, Driven, ieee
 from gridsentry.base.errors import InputError
 from gridsentry.cases import run_scenario
 from gridsentry.controllers.engines.opendss import library
+from gridsentry.controllers.engines.opendss.circuit import Circuit
 from gridsentry.controllers.engines.opendss.engine import OpenDssEngine
 from gridsentry.simulation.effects import (
     ExtraPower,
@@ -31,8 +32,12 @@ class ByHand:
         self.dss.AllowChangeDir = True
 
     def type(self, commands):
-        for command in [*commands.split(";"), "solve"]:
+        for command in commands.split(";"):
             self.dss.Text.Command = command
+        if "bus1=mid" in commands:
+            # OpenDSS lengthens its array of voltages for a new bus without clearing it, and would start from that.
+            self.dss.YMatrix.SolutionInitialized = False
+        self.dss.Text.Command = "solve"
         circuit, values = self.dss.ActiveCircuit, {}
         for bus in circuit.ActiveBus:
             for node, (size, angle) in zip(bus.Nodes, bus.puVmagAngle.reshape(-1, 2), strict=True):
@@ -395,3 +400,20 @@ def test_a_pretended_voltage_moves_only_its_own_bus_and_the_flows_there():
         for bus in ("pear", "apple")
     )
     assert told["bus.pear.p_mw"] == pytest.approx((pear * np.conj((apple - pear) / (1.2 * (1.1 + 0.88j)))).real)
+
+
+@pytest.mark.parametrize("last", ["", "solve"])
+def test_no_solve_starts_from_the_memory_of_a_new_bus(tmp_path, monkeypatch, last):
+    attempt, run, nodes = Circuit._attempt, Circuit.run, {}
+
+    def check(circuit):
+        circuit.build_admittances()
+        count = circuit.dss.NumNodes
+        assert count <= nodes.get(circuit, 0) or not circuit._context.YMatrix.SolutionInitialized
+        nodes[circuit] = count
+
+    monkeypatch.setattr(Circuit, "_attempt", lambda self: check(self) or attempt(self))
+    monkeypatch.setattr(Circuit, "run", lambda self, text: (text == "solve" and check(self)) or run(self, text))
+    feeder = feeder_of(tmp_path, f"solve\nnew line.late bus1=b bus2=c\nnew load.l bus1=c kv=12.47 kw=100\n{last}")
+    assert feeder.step(LineConductance("line.late", 0.5, 1.0))["load.l.p_mw"] == pytest.approx(0.1)
+    assert max(nodes.values()) == 12
