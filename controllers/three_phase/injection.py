@@ -12,7 +12,7 @@ from gridsentry.base.errors import InputError
 from gridsentry.controllers import injection
 from gridsentry.controllers.edits import EditedStep, Edits
 from gridsentry.controllers.three_phase.lines import fault_matrix, line_matrices, two_port
-from gridsentry.controllers.three_phase.results import ThreePhaseReadout, voltages_of
+from gridsentry.controllers.three_phase.results import ThreePhaseReadout, add_to_results, voltages_of
 from gridsentry.simulation.effects import PHASES, ExtraPower, GridEffect, LineConductance, Outage, of_kind
 from gridsentry.simulation.phases import buses_at
 from gridsentry.simulation.tables import locate
@@ -102,18 +102,13 @@ def _run_with_helpers(
         net[f"res_{_HELPERS}_3ph"] = net[f"res_{_HELPERS}_3ph"].drop(index, errors="ignore")
     for fault, ends in zip(faults, drawn.reshape(-1, 2, 3), strict=True):
         for side, bus, power in zip(("_from", "_to"), fault.buses, ends, strict=True):
-            _add(net.res_line_3ph, fault.line, side, power)
-            _add(net.res_bus_3ph, bus, "", -power)
+            add_to_results(net.res_line_3ph, fault.line, side, power)
+            add_to_results(net.res_bus_3ph, bus, "", -power)
 
 
 def _fault_powers(net: pandapowerNet, fault: _Fault) -> Complexes:
     kv = np.nan_to_num(voltages_of(net)[fault.buses] * net.bus["vn_kv"].to_numpy()[fault.buses, None] / np.sqrt(3))
     return kv * (fault.change @ kv.ravel()).reshape(2, 3).conj()
-
-
-def _add(results: pd.DataFrame, row: int, side: str, power: Complexes) -> None:
-    for phase, one in zip(PHASES, power, strict=True):
-        results.loc[results.index[row], [f"p_{phase}{side}_mw", f"q_{phase}{side}_mvar"]] += (one.real, one.imag)
 
 
 def _complete_lines(net: pandapowerNet, rows: Sequence[int], edits: Edits) -> None:

@@ -12,9 +12,9 @@ from pandapower.pypower.idx_bus import BUS_TYPE, PQ
 from pandapower.results import reset_results
 
 from gridsentry.base.errors import InputError
-from gridsentry.controllers.three_phase.results import voltages_of
+from gridsentry.controllers.three_phase.results import add_at_buses, add_to_results, powers_of, voltages_of
 from gridsentry.controllers.three_phase.site import UNITS
-from gridsentry.simulation.phases import ONTO_A
+from gridsentry.simulation.phases import ONTO_A, buses_at
 
 # runpp_3ph gives NaN for a `gen`, and solves as if the others were not there.
 LEFT_OUT = ("gen", "storage", "motor", "ward", "xward", "dcline")
@@ -50,7 +50,9 @@ def prepare(net: pandapowerNet, options: Mapping[str, Any]) -> None:
 def three_phase_flow(net: pandapowerNet, **options: Any) -> None:
     """Also gives `res_bus` the positive sequence, which is where pandapower's tap controllers look."""
     try:
-        runpp_3ph(net, **{"numba": NUMBA_INSTALLED, **options})
+        # It divides by the voltages of buses without supply.
+        with np.errstate(invalid="ignore"):
+            runpp_3ph(net, **{"numba": NUMBA_INSTALLED, **options})
     except ValueError as error:
         if (net.get("_ppc1") or {}).get("bus") is None or (net["_ppc1"]["bus"][:, BUS_TYPE] == PQ).any():
             raise
@@ -61,3 +63,19 @@ def three_phase_flow(net: pandapowerNet, **options: Any) -> None:
         net.converged = False
         raise LoadflowNotConverged("The three-phase power flow diverged.")
     net.res_bus = net.res_bus.reindex(net.bus.index).assign(vm_pu=np.abs(positive), va_degree=np.angle(positive, True))
+    _supply_slack_buses(net)
+
+
+def _supply_slack_buses(net: pandapowerNet) -> None:
+    """`runpp_3ph` leaves what is drawn at an external grid's own node out of that grid's power."""
+    nodes, on = net["_pd2ppc_lookups"]["bus"][net.bus.index], net["_is_elements"]["ext_grid"]
+    buses = buses_at(net, "ext_grid")[on]
+    fed = nodes[buses]
+    if not any(np.isin(nodes[buses_at(net, table)], fed).any() for table in UNITS):
+        return
+    drawn = powers_of(net, "bus", "")
+    add_at_buses(drawn, buses, -powers_of(net, "ext_grid", "")[:, on])
+    for row, bus, node in zip(np.flatnonzero(on), buses, fed, strict=True):
+        share = drawn[0, nodes == node].sum(axis=0) / np.count_nonzero(fed == node)
+        add_to_results(net.res_ext_grid_3ph, row, "", share)
+        add_to_results(net.res_bus_3ph, bus, "", -share)

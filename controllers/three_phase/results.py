@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
+import pandas as pd
 from pandapower.auxiliary import pandapowerNet
 
 from gridsentry.base.arrays import Complexes, Floats, Integers
@@ -71,6 +72,11 @@ class _AsSolved(SetPoints):
 def add_at_buses(total: Complexes, buses: Integers, powers: Complexes) -> None:
     """Both have the axes step, bus or element, and phase."""
     np.add.at(total.swapaxes(0, 1), buses, powers.swapaxes(0, 1))
+
+
+def add_to_results(results: pd.DataFrame, row: int, side: str, power: Complexes) -> None:
+    for phase, one in zip(PHASES, power, strict=True):
+        results.loc[results.index[row], [f"p_{phase}{side}_mw", f"q_{phase}{side}_mvar"]] += (one.real, one.imag)
 
 
 def voltages_of(net: pandapowerNet) -> Complexes:

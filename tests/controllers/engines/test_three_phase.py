@@ -66,6 +66,7 @@ EFFECTS = {
     "faults between phases": [LineConductance("line.4", at, 0.01, "ac", False) for at in (0, 0.6)],
     "hot line with a fault": [LineResistance("line.0", 2.0), LineConductance("line.0", 1, 1.0)],
     "load step": [ExtraPower("bus.10", 0.03 + 0.01j, "bc"), SetPointShift("ext_grid.0", "vm_pu", 0.02)],
+    "demand at the slack": [ExtraPower("bus.0", 0.3 + 0.1j, "a"), LineConductance("line.0", 0.1, 0.5, "c")],
     "trips": [Outage("line.2"), Outage("asymmetric_sgen.0")],
 }
 
