@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 # The conditioning knows an angle in degrees by this ending.
-MAGNITUDE, ANGLE = "magnitude", "angle_deg"
+MAGNITUDE, ANGLE, BIT = "magnitude", "angle_deg", "bit"
 
 
 def distinct(names: Iterable[str]) -> list[str]:

@@ -13,7 +13,7 @@ from gridsentry.cases.live.timekeeper import NEVER
 from gridsentry.cases.recordings.resampling import resample
 from gridsentry.cases.recordings.rhythm import MEMORY
 from gridsentry.cases.recordings.scans import longest_scan
-from gridsentry.cases.tables.clock import Clock, Ticks
+from gridsentry.cases.tables.clock import Clock, Ticks, skips_an_hour
 from gridsentry.cases.tables.joining import Feed
 from gridsentry.cases.tables.readings import Stream
 from gridsentry.state.folder import Blocks
@@ -23,7 +23,10 @@ WINDOW_STEPS, WINDOW_READINGS, LEAST_STEPS = 4096, 2**18, 2 * MEMORY + 2
 
 
 class Held:
-    """Its ticks leave out the gaps that get no steps: lost connections, and what a silence lasts beyond the window."""
+    """Its ticks leave out the gaps that get no steps.
+
+    Those are lost connections, the hour that summer time skips, and what a silence lasts beyond the window.
+    """
 
     def __init__(self, plan: Plan, counts: Counter[str]) -> None:
         self._plan, self._period, self._counts = plan, plan.period, counts
@@ -41,7 +44,9 @@ class Held:
         if not len(columns):
             return
         if tick > self._newest:
-            allowed = 1 if self._after_gap else WINDOW_STEPS
+            before = self._newest - self._shifts.now
+            is_gap = self._after_gap or (self._plan.is_local and skips_an_hour(before, reading.tick, self._period))
+            allowed = 1 if is_gap else WINDOW_STEPS
             cut = (round((tick - self._newest) / self._period) - allowed) * self._period
             if cut > 0 and self._newest != NEVER:
                 tick -= cut
@@ -122,7 +127,7 @@ class Held:
             for tag, start, end in zip(self._plan.tags, [0, *ends], ends, strict=False)
             if end > start
         }
-        return Feed("the feed", streams, Clock(pd.Series(dtype="M8[ns]")), {}, ())
+        return Feed("the feed", streams, Clock(pd.Series(dtype="M8[ns, UTC]")), {}, ())
 
     def _trim(self, last: int) -> None:
         period = self._period

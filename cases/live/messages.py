@@ -13,7 +13,7 @@ from gridsentry.base.limits import MAX_CHANNELS
 from gridsentry.base.wording import printable
 from gridsentry.cases.live.source import Arrival
 from gridsentry.cases.tables.cells import tidy_name
-from gridsentry.cases.tables.quality import is_bad
+from gridsentry.cases.tables.quality import Qualities, is_bad
 
 MAX_MESSAGE_BYTES = 4 * 2**20
 # The names that are remembered, so that a stream of ever new ones takes no more memory.
@@ -34,6 +34,7 @@ class MessageReader:
         self._counts = counts
         self._tags: dict[tuple[str, ...], tuple[str, ...]] = {}
         self._characters = 0
+        self._qualities = Qualities()
 
     def read(self, payload: bytes, tag: str, prefix: str) -> Arrival | None:
         """A single reading is of the `tag`. The keys of a scan are its tags, each after the `prefix`."""
@@ -44,15 +45,16 @@ class MessageReader:
             own = _lower_keys(message) if isinstance(message, dict) else {"value": message}
             if "monitor" in own and own.get("status") in ("opened", "updated", "closed"):
                 raise _Unusable("alerts among the readings")
+            judge = self._qualities
             single = "value" in own and not isinstance(own["value"], dict)
-            readings = dict(_readings(tag, message) if single else _members(prefix, message))
+            readings = dict(_readings(tag, message, judge) if single else _members(prefix, message, judge))
             if not readings:
                 raise _Unusable("messages without a number")
             if len(readings) > MAX_CHANNELS:
                 raise _Unusable("oversized messages")
             stamp = next((own[key] for key in _TIME_KEYS if own.get(key) is not None), None)
             values = np.array(list(readings.values()))
-            if "quality" in own and is_bad(own["quality"]):
+            if "quality" in own and judge.is_bad(own["quality"]):
                 values[:] = np.nan
             return Arrival(None if stamp is None else _time_ns(stamp), self._known(tuple(readings)), values)
         except (_Unusable, RecursionError) as error:
@@ -84,22 +86,22 @@ def _lower_keys(members: dict[str, Any]) -> dict[str, Any]:
     return {key.lower(): member for key, member in members.items()}
 
 
-def _members(prefix: str, members: dict[str, Any]) -> Iterator[tuple[str, float]]:
+def _members(prefix: str, members: dict[str, Any], judge: Qualities) -> Iterator[tuple[str, float]]:
     if len(prefix) * len(members) > MAX_MESSAGE_BYTES:
         raise _Unusable("oversized messages")
     for key, member in members.items():
         if key.lower() not in _TIME_KEYS and key.lower() != "quality":
-            yield from _readings(prefix + key, member)
+            yield from _readings(prefix + key, member, judge)
 
 
-def _readings(name: str, member: Any) -> Iterator[tuple[str, float]]:
+def _readings(name: str, member: Any, judge: Qualities) -> Iterator[tuple[str, float]]:
     """Text and lists are passed over, as a table's columns of text are."""
     if isinstance(member, dict):
         own = _lower_keys(member)
         if "value" not in own:
-            yield from _members(f"{name}.", member)
+            yield from _members(f"{name}.", member, judge)
         else:
-            yield from _readings(name, None if is_bad(own.get("quality")) else own["value"])
+            yield from _readings(name, None if judge.is_bad(own.get("quality")) else own["value"], judge)
     elif member is None or (isinstance(member, str) and is_bad(member)):
         yield name, math.nan
     elif not isinstance(member, list):

@@ -55,6 +55,11 @@ class Plan:
     reach: int
     steps: Literal["rows", "coarse rows", "times", "resampled"]
 
+    @property
+    def is_local(self) -> bool:
+        """Whether its clock may follow summer time."""
+        return self.clock == "dates" and self.zone is None
+
     def labels(self, ticks: Ticks) -> list[Any]:
         """The times that `Sentry` gets. Those of arrival are too uneven to show missing steps, so they are text."""
         if self.clock == "none":
@@ -83,7 +88,7 @@ def plan_of(
     factors: Collection[str],
 ) -> tuple[Plan, Table]:
     """The plan for a head in its steps, and the table that a replay of it would watch."""
-    watched = mapped_table(table, tag_map, factors, settings.ignore)
+    watched = mapped_table(table, [head.part], tag_map, factors, settings.ignore)
     place = {name: column for column, name in enumerate(table.names)}
     by_names = {(tag.casefold(), one.channel): one for tag, one in tag_map.items()}
     pairs = [(watched.tags.get(channel, channel), channel) for channel in watched.names]

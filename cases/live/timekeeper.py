@@ -30,7 +30,6 @@ class Timekeeper:
 
     def __init__(self, plan: Plan, counts: Counter[str], wait_seconds: float, patience_seconds: float) -> None:
         self._plan, self._counts, self._wait, self._patience = plan, counts, wait_seconds, patience_seconds
-        self._is_local = plan.clock == "dates" and plan.zone is None
         self.newest = self._previous = self._settled = NEVER
         self.shifts, self._witness = Shifts(), Witness(plan)
         # Readings far ahead, how many each tag has among them, since when they wait, and the last jump believed.
@@ -209,7 +208,7 @@ class Timekeeper:
         period = self._plan.period
         slack = min(period + period // 2 + 60 * SECOND, HOUR - 1)
         return (
-            self._is_local
+            self._plan.is_local
             and HOUR - slack <= self.newest - tick < HOUR
             and self._previous > max(tick, self.newest - slack)
             and stamp % DAY // HOUR <= LAST_NIGHT_HOUR

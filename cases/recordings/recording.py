@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from gridsentry.base.errors import InputError, unknown
+from gridsentry.cases.phasor_names import BIT
 from gridsentry.cases.recordings.resampling import period_of, resample
 from gridsentry.cases.recordings.rhythm import count_between_scans, has_close_rows, period_of_torn_scans
 from gridsentry.cases.recordings.tag_map import Mapped, apply_map, read_map
@@ -15,10 +16,12 @@ from gridsentry.cases.tables.options import TableOptions
 from gridsentry.cases.tables.read import Source, is_match, read_parts, without_columns
 from gridsentry.cases.tables.readings import Part
 from gridsentry.cases.tables.table import Table
-from gridsentry.channels import is_status
+from gridsentry.channels import is_status, parse_channel
 
 _MOSTLY_FILLED = 0.8
 _TELLING_ROWS = 1000
+# With fewer, a meter may have read only 0 and 1 by chance.
+_TELLING_READINGS = 10
 
 
 def read_recording(
@@ -37,7 +40,7 @@ def read_recording(
     tags = {} if tag_map is None else read_map(tag_map, options)
     flags = kept_flags(tags, factors)
     parts = [part for one in sources for part in read_parts(one, options, ignore=ignore, keep=flags)]
-    return mapped_table(in_rows(parts, period)[0], tags, factors, ignore)
+    return mapped_table(in_rows(parts, period)[0], parts, tags, factors, ignore)
 
 
 def kept_flags(tags: Mapping[str, Mapped], factors: Collection[str]) -> list[str]:
@@ -45,14 +48,38 @@ def kept_flags(tags: Mapping[str, Mapped], factors: Collection[str]) -> list[str
     return [*factors, *(tag for tag, mapped in tags.items() if is_status(mapped.channel))]
 
 
-def mapped_table(table: Table, tags: Mapping[str, Mapped], factors: Collection[str], ignore: Collection[str]) -> Table:
+def mapped_table(
+    table: Table, parts: Sequence[Part], tags: Mapping[str, Mapped], factors: Collection[str], ignore: Collection[str]
+) -> Table:
+    """`table` holds the `parts` in rows."""
     if tags:
         table = without_columns(apply_map(table, tags, factors), ignore)
+    elif 0 < len(flags := _flags_of(table, parts, factors)) < len(table.names):
+        left_out = table.left_out | dict.fromkeys(flags, "only 0 and 1")
+        table = replace(table, values=table.values.drop(columns=flags), left_out=left_out)
     columns = [*table.values.columns, *table.left_out]
     for pattern in ignore:
         if not any(is_match(name, pattern) for name in columns):
             raise unknown("column to ignore", pattern, columns)
     return table
+
+
+def _flags_of(table: Table, parts: Sequence[Part], factors: Collection[str]) -> list[str]:
+    """A column of ones and zeros is a true/false column too, or even the label that a monitor is to find."""
+    first = table.values[:1].to_numpy().ravel()
+    return [
+        name
+        for name in table.values.columns[np.isin(first, (0, 1)) | np.isnan(first)]
+        if not (parse_channel(name) or name.endswith(f".{BIT}") or any(is_match(name, one) for one in factors))
+        if set(table.values[name].dropna().unique()) == {0, 1}
+        if sum(_count_readings(part, name) for part in parts if name in part.names) >= _TELLING_READINGS
+    ]
+
+
+def _count_readings(part: Part, name: str) -> int:
+    if isinstance(part, Table):
+        return int(part.values[name].count())
+    return int(np.count_nonzero(part.tags == part.names.index(name)))
 
 
 def in_rows(parts: list[Part], period: int | None) -> tuple[Table, int | None]:

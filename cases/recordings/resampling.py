@@ -5,14 +5,14 @@ import re
 import numpy as np
 import pandas as pd
 
-from gridsentry.base.arrays import Floats
+from gridsentry.base.arrays import Flags, Floats
 from gridsentry.base.errors import InputError
 from gridsentry.base.limits import MAX_STEPS
 from gridsentry.cases.recordings.rhythm import end_of_warm_up
 from gridsentry.cases.recordings.scans import steps_of_readings
 from gridsentry.cases.recordings.silence import expiries, is_polled, silent_feed
 from gridsentry.cases.tables.cells import check_size
-from gridsentry.cases.tables.clock import Ticks
+from gridsentry.cases.tables.clock import HOUR, Ticks, is_local, nanoseconds, skips_an_hour
 from gridsentry.cases.tables.joining import Feed
 from gridsentry.cases.tables.table import Table
 from gridsentry.cases.tables.times import SECOND
@@ -68,10 +68,23 @@ def resample(feed: Feed, period: int) -> Table:
     block[:, silent] = np.nan
     time = feed.clock.times(np.arange(first, last + 1) * period)
     notes = [f"Resampled: a step every {period / SECOND:g} s, with each channel's last reading."]
+    if is_local(time) and (skipped := _skipped_hours(nanoseconds(time), heard, period)).any():
+        notes.append(f"Summer time begins at {time[skipped.argmax()]}, so that hour has no steps.")
+        block, silent, time = block[:, ~skipped], silent[~skipped], time[~skipped].reset_index(drop=True)
     if silent.any():
         notes.append(f"The whole feed is silent in {silent.sum():,} steps, first at {time[silent.argmax()]}: gaps.")
     values = pd.DataFrame(block.T, columns=list(feed.streams), copy=False)
     return Table(feed.source, values, time, feed.left_out, (*feed.notes, *notes))
+
+
+def _skipped_hours(ticks: Ticks, heard: Flags, period: int) -> Flags:
+    """The steps that a local clock never showed."""
+    skipped, arrivals = np.zeros(len(ticks), bool), np.flatnonzero(heard)
+    for place in np.flatnonzero(np.diff(arrivals) >= max(HOUR // period, 2)):
+        before, after = arrivals[place : place + 2]
+        if skips_an_hour(int(ticks[before]), int(ticks[after]), period):
+            skipped[before + 1 : after] = ticks[before + 1 : after] < ticks[after] // HOUR * HOUR
+    return skipped
 
 
 def _held(steps: Ticks, values: Floats, expiry: Floats, length: int) -> Floats:

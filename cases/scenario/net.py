@@ -35,6 +35,9 @@ def scenario_net(scenario: Scenario) -> pandapowerNet:
 def power_flow_options(net: pandapowerNet, scenario: Scenario) -> dict[str, Any]:
     """The keywords for `runpp`, which takes no `init` beside start voltages that the grid brings."""
     options = scenario.power_flow.runpp_options()
+    if (net.user_pf_options | options).get("distributed_slack"):
+        # runpp takes that solver unasked where it is installed, and it refuses slack weights at PV buses.
+        options.setdefault("lightsim2grid", False)
     if any(net.user_pf_options.get(name) is not None for name in _START):
         if options.get("init") in ("flat", "dc"):
             return options | dict.fromkeys(_START)

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gridsentry.base.errors import InputError
-from gridsentry.cases.tables.times import DAY, SECOND
+from gridsentry.cases.tables.times import DAY, EPOCH, SECOND
 
 Ticks = NDArray[np.int64]
 
@@ -15,6 +15,8 @@ HOUR = 3600 * SECOND
 # The repeated readings must cover most of an hour; the last hour in which clocks are changed.
 _LEAST_REPEATED = HOUR * 3 // 4
 LAST_NIGHT_HOUR = 3
+# The months in which summer time begins, on a Sunday, north and south of the equator.
+_SPRING_MONTHS, _SUNDAY = (3, 9, 10), 6
 # Plain numbers count as seconds, and must fit in 64 bits as nanoseconds.
 _MAX_SECONDS = 4e9
 
@@ -50,6 +52,20 @@ def nanoseconds(time: pd.Series) -> Ticks:
             "Correct them, or put their unit in the column's name, as in 'time [ms]'."
         )
     return (time.to_numpy(dtype=float) * SECOND).round().astype(np.int64)
+
+
+def is_local(time: pd.Series) -> bool:
+    """Whether these are dates on a clock without a zone, which may follow summer time."""
+    return time.dtype == "datetime64[ns]" and not time.attrs.get(EPOCH)
+
+
+def skips_an_hour(before: int, after: int, period: int) -> bool:
+    """Whether a local clock that shows these two times in a row has only been put forward for summer time."""
+    skipped, slack = after // HOUR * HOUR - HOUR, period + HOUR // 4
+    if not (period < HOUR <= after - before and skipped - slack <= before <= skipped and after % HOUR <= slack):
+        return False
+    start = pd.Timestamp(skipped)
+    return start.month in _SPRING_MONTHS and start.dayofweek == _SUNDAY and start.hour <= LAST_NIGHT_HOUR
 
 
 def runs_backwards(time: pd.Series) -> bool:

@@ -22,7 +22,7 @@ from gridsentry.base.notes import warn
 from gridsentry.base.wording import printable
 from gridsentry.cases.files import check_file
 from gridsentry.cases.foreign_files import is_comtrade
-from gridsentry.cases.phasor_names import ANGLE, MAGNITUDE, distinct
+from gridsentry.cases.phasor_names import ANGLE, BIT, MAGNITUDE, distinct
 from gridsentry.cases.tables.cells import Cells, check_size
 from gridsentry.cases.tables.options import TableOptions
 from gridsentry.cases.tables.phasors import LEAST_SAMPLES, cycles_of
@@ -54,7 +54,7 @@ def read_comtrade(path: Path, options: TableOptions) -> Cells:
     else:
         columns, rows = dict(zip(analog_names, analogs.T, strict=True)), np.arange(len(times))
         notes.append("The record is too slow to hold waveforms, so each sample is a row.")
-    columns |= {f"{name}.bit": status[rows] != 0 for name, status in zip(status_names, statuses, strict=True)}
+    columns |= {f"{name}.{BIT}": status[rows] != 0 for name, status in zip(status_names, statuses, strict=True)}
     cells = read_frame(pd.DataFrame({"time": _stamps(header, times), **columns}))
     return replace(cells, source=str(path), notes=notes)
 

@@ -13,6 +13,8 @@ _QUALITY = re.compile(r"(.*?)[./:(\[]?(quality|qualität|status)[)\]]?(\(\d+\)|\
 _BAD_WORDS = r"(?i)^(bad|invalid|fail|error|ungültig)"
 # OPC's codes: from 192 a reading is good, from 64 uncertain, and below that bad.
 _OPC_GOOD, _OPC_UNCERTAIN = 192, 64
+# In OPC UA, 0 is good, and the highest of 32 bits marks a reading as bad.
+_OPC_UA_BAD = 2**31
 
 
 def quality_columns(cells: Cells) -> dict[str, str]:
@@ -53,8 +55,22 @@ def says_bad(text: Column) -> Flags:
 
 
 def is_bad(quality: object) -> bool:
-    """For the quality of one reading. Alone, a low number may be any system's code for good, so only words count."""
     return quality is False or (isinstance(quality, str) and re.match(_BAD_WORDS, quality) is not None)
+
+
+class Qualities:
+    """Judges a feed's readings one at a time. A low number is good in many systems, so it is bad only after 192."""
+
+    def __init__(self) -> None:
+        self._is_opc = False
+
+    def is_bad(self, quality: object) -> bool:
+        if isinstance(quality, str) and quality.isdecimal() and len(quality) <= len(str(_OPC_UA_BAD)):
+            quality = int(quality)
+        if isinstance(quality, bool) or not isinstance(quality, int | float):
+            return is_bad(quality)
+        self._is_opc |= quality == _OPC_GOOD
+        return quality >= _OPC_UA_BAD or (self._is_opc and quality < _OPC_UNCERTAIN)
 
 
 def _opc_codes(column: Column) -> np.ndarray | None:

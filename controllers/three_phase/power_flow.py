@@ -75,7 +75,7 @@ def _supply_slack_buses(net: pandapowerNet) -> None:
         return
     drawn = powers_of(net, "bus", "")
     add_at_buses(drawn, buses, -powers_of(net, "ext_grid", "")[:, on])
-    for row, bus, node in zip(np.flatnonzero(on), buses, fed, strict=True):
+    for row, bus, node in zip(np.flatnonzero(on).tolist(), buses, fed, strict=True):
         share = drawn[0, nodes == node].sum(axis=0) / np.count_nonzero(fed == node)
         add_to_results(net.res_ext_grid_3ph, row, "", share)
         add_to_results(net.res_bus_3ph, bus, "", -share)

@@ -349,3 +349,25 @@ def test_a_bad_reading_ends_the_hold_in_a_wide_table(tmp_path, mark, order):
         table = sent.assign(D=sent["D"].map({1.5: 1.5, 2.5: mark, 3.5: 3.5}))
     table[::order].to_csv(tmp_path / "wide.csv")
     assert_same(aligned(tmp_path / "wide.csv"), sent.assign(D=sent["D"].ffill().replace(2.5, np.nan)))
+
+
+@pytest.mark.parametrize("period", ["1min", "15min"])
+@pytest.mark.parametrize(("day", "is_spring"), [("2024-03-31", True), ("2024-03-27", False)])
+def test_the_hour_that_summer_time_skips_is_no_silence(period, day, is_spring):
+    truth = scans(period, pd.Timestamp(day) - 200 * pd.Timedelta(period))
+    truth = truth[(truth.index < f"{day} 02:00") | (truth.index >= f"{day} 03:00")]
+    result = replay(export(truth, (-7, 0, 3, 11)), baseline_steps=150, overrides={"alarm_budget_per_1000": 0.1})
+    assert result.detections["diagnosis"].tolist() == ([] if is_spring else ["bad_data"])
+    assert (result.time.tolist() == truth.index.tolist()) == is_spring
+
+
+def test_a_column_of_ones_and_zeros_is_no_meter_unless_it_is_asked_for():
+    label = (np.arange(SCANS) // 20 == 15).astype(int)
+    table = scans().assign(attack=label, idle=0, **{"switch.0.closed": 1 - label})
+
+    def names(**options):
+        return read_recording([table], TableOptions(), **options).names
+
+    assert names() == [*"ABCD", "idle", "switch.0.closed"]
+    assert "attack" in names(factors=["att*"])
+    assert "attack" in names(tag_map=pd.DataFrame({"tag": ["attack"], "channel": ["attack"]}))

@@ -10,7 +10,7 @@ import numpy as np
 
 from gridsentry.base.arrays import Floats, Integers, wrapped
 from gridsentry.cases.live.c37118.configuration import BITS, Configuration, Station
-from gridsentry.cases.phasor_names import ANGLE, MAGNITUDE, distinct
+from gridsentry.cases.phasor_names import ANGLE, BIT, MAGNITUDE, distinct
 
 # The bits of STAT, which leads each station's part of a frame.
 ERROR, UNSYNCHRONISED, BY_ARRIVAL, CHANGING = 0xC000, 0x2000, 0x1000, 0x0400
@@ -151,4 +151,4 @@ def _fields(station: Station, word: int) -> Iterator[_Field]:
         used = [bit for bit in range(BITS) if digital.used >> bit & 1]
         for bit in used:
             name = digital.names[bit] or f"digital {BITS * number + bit + 1}"
-            yield _Field(f"{name}.bit", word + number, _Form.BIT, mask=1 << bit)
+            yield _Field(f"{name}.{BIT}", word + number, _Form.BIT, mask=1 << bit)

@@ -59,7 +59,7 @@ class InverterDelivery:
         self, feeder: Feeder, set_points: SetPoints, row: int, shift: complex | Complexes
     ) -> Iterator[complex]:
         unit = f"sgen.{set_points.grid['sgen'].index[row]}"
-        order = [SetPointShift(unit, "p_mw", np.real(shift)), SetPointShift(unit, "q_mvar", np.imag(shift))]
+        order = [SetPointShift(unit, "p_mw", shift.real), SetPointShift(unit, "q_mvar", shift.imag)]
         feeder.arrange(Block(set_points, [*(one.during(0) for one in self._effects if one.element != unit), *order]))
         if self._positions is not None:
             feeder.put_controls(self._positions)

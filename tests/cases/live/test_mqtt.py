@@ -267,3 +267,11 @@ def test_closing_without_a_broker_ends_soon_and_says_what_is_lost(tmp_path, monk
         publisher.publish("1")
         publisher.close()
     assert "1 alert could not be published" in caplog.text
+
+
+@pytest.mark.parametrize("form", ['{"value": 3, "quality": %s}', '{"u": {"value": 3, "quality": "%s"}}'])
+@pytest.mark.parametrize("codes", [(192, 0, 216, 24), (0, 0x80340000, 1, 2**31)])
+def test_a_bad_quality_code_is_a_gap(form, codes):
+    reader = MessageReader(Counter())
+    values = [reader.read((form % code).encode(), "tag", "").values[0] for code in codes]
+    assert np.isnan(values).tolist() == [False, True, False, True]

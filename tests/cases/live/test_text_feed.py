@@ -44,6 +44,7 @@ def with_index(index, name="time"):
 
 
 SUMMER_ENDS = pd.date_range("2024-10-26 22:00", periods=len(DATA), freq="1min", tz="Europe/Berlin")
+SUMMER_BEGINS = pd.date_range("2024-03-30 22:00", periods=len(DATA), freq="1min", tz="Europe/Berlin")
 FILES = {
     "plain": (DATA.to_csv(), {}),
     "german": (
@@ -64,6 +65,8 @@ FILES = {
     "seconds": (with_index(np.arange(len(DATA)) / 50, "t").to_csv(), {}),
     "rounded times": (with_index(DATA.index.floor("3min")).to_csv(), {}),
     "summer time ends": (with_index(SUMMER_ENDS.tz_localize(None)).to_csv(), {}),
+    "summer time begins": (with_index(SUMMER_BEGINS.tz_localize(None)).to_csv(), {"resample": "1min"}),
+    "a flag": (DATA.assign(flag=np.arange(len(DATA)) // 20 % 2).to_csv(), {}),
     "no time": (DATA.to_csv(index=False), {}),
     "no header, no last line end": (DATA.to_csv(index=False, header=False).rstrip(), {}),
     "quality": (with_quality(), {"ignore": ["U3"]}),
