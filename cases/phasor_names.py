@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-# The conditioning knows an angle in degrees by this ending.
-MAGNITUDE, ANGLE, BIT = "magnitude", "angle_deg", "bit"
+BIT = "bit"
 
 
 def distinct(names: Iterable[str]) -> list[str]:

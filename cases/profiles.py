@@ -15,7 +15,7 @@ from gridsentry.cases.curves import CURVES
 from gridsentry.cases.scenario.schema import Background, Scenario
 from gridsentry.channels import element_of, is_status, measure_of, parse_channel
 from gridsentry.controllers.engines.opendss.shapes import LOAD_SHAPES
-from gridsentry.results.scoring import SECONDS_PER_DAY
+from gridsentry.settings import SECONDS_PER_DAY
 from gridsentry.simulation.backgrounds import NOISY_TABLES, LoadProfile, TableProfile
 from gridsentry.simulation.tables import Grid
 

@@ -24,6 +24,8 @@ SET_POINTS = {
 }
 # The positions of a transformer's first and second tap changer.
 TAP_QUANTITIES = ("tap_pos", "tap2_pos")
+# The endings of a phasor's two channels, where a PMU or a fault recorder has named it.
+MAGNITUDE, ANGLE = "magnitude", "angle_deg"
 # Inputs of the grid that an operator knows exactly; a change of one is a known operation.
 STATUS_QUANTITIES = frozenset({*TAP_QUANTITIES, *SET_POINTS, "closed", "in_service", "step"})
 # Joins the members of a group of elements that the meters cannot tell apart.

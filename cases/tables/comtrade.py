@@ -22,11 +22,12 @@ from gridsentry.base.notes import warn
 from gridsentry.base.wording import printable
 from gridsentry.cases.files import check_file
 from gridsentry.cases.foreign_files import is_comtrade
-from gridsentry.cases.phasor_names import ANGLE, BIT, MAGNITUDE, distinct
+from gridsentry.cases.phasor_names import BIT, distinct
 from gridsentry.cases.tables.cells import Cells, check_size
 from gridsentry.cases.tables.options import TableOptions
 from gridsentry.cases.tables.phasors import LEAST_SAMPLES, cycles_of
 from gridsentry.cases.tables.typed import read_frame
+from gridsentry.channels import ANGLE, MAGNITUDE
 from gridsentry.settings import BASELINE_STEPS, MIN_BASELINE_STEPS
 
 logger = logging.getLogger(__name__)

@@ -19,6 +19,7 @@ from gridsentry.conditioning.counters import Counters
 from gridsentry.conditioning.gaps import GapFiller, spans
 from gridsentry.conditioning.losses import SAME_EVENT_STEPS, Loss, Losses
 from gridsentry.conditioning.outages import find_outages
+from gridsentry.conditioning.phasors import Phasors
 from gridsentry.conditioning.profile import profile_of
 from gridsentry.conditioning.statuses import Statuses
 
@@ -68,6 +69,7 @@ class Conditioner:
         self._switches = np.flatnonzero([measure_of(channels[column]) in SWITCHING for column in self._held])
         self._closed, self._since_switching = self.held[-1, self._switches], np.inf
         self._losses = Losses(baseline[:, meters], budget_per_1000)
+        self._phasors = Phasors(baseline[:, meters], names)
         self._angles = AngleUnwrapper(names)
         rows = self._angles.fit(np.where(self._losses.stale, np.nan, baseline[:, meters]), self.skipped)
         self._rotation = Rotation(names, self._angles.turns)
@@ -94,7 +96,7 @@ class Conditioner:
         if len(self._constants.columns):
             meters = self._constants.next(meters)
         observed = complete or not np.isnan(meters).all()
-        losses = self._losses.new if solved else ()
+        losses = [one for one in self._losses.new if solved and not self._phasors.have_vanished(one.columns, raw)]
         if len(self._switches):
             closed, self._closed = self._closed, held[self._switches]
             self._since_switching = 1 if (self._closed < closed).any() else self._since_switching + 1

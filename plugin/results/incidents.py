@@ -58,10 +58,8 @@ class Alarm:
 
     @property
     def is_loss(self) -> bool:
-        found = self.found
-        return (found["diagnosis"], found["unit"]) == ("bad_data", "channels") and 0 < (
-            found["size"] or 0
-        ) <= MAX_CHANNELS
+        diagnosis, unit, size = (self.found[key] for key in ("diagnosis", "unit", "size"))
+        return (diagnosis, unit) == ("bad_data", "channels") and 0 < (size or 0) <= MAX_CHANNELS
 
     @property
     def diagnosis(self) -> str | None:

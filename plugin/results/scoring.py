@@ -14,10 +14,10 @@ from gridsentry.channels import GROUP_SEPARATOR
 from gridsentry.protocol import Episode
 from gridsentry.results.matching import Hit, Match, Matcher
 from gridsentry.results.records import DETECTION_COLUMNS, HIT_COLUMNS, truth_table, typed_rows
+from gridsentry.settings import SECONDS_PER_DAY
 
 MAX_DELAY = 20
 GRACE_STEPS = 40
-SECONDS_PER_DAY = 86_400
 # A detection names this many channels to blame.
 BLAMED_CHANNELS = 5
 # The starts and the stops of half-open intervals.

@@ -17,7 +17,19 @@ WAVES = [("UA", 63.5, 10, 0), ("UB", 63.5, -110, 50), ("UC", 63.5, 130, 0), ("IA
 TYPES = {"BINARY": "<i2", "BINARY32": "<i4", "FLOAT32": "<f4"}
 
 
-def write(path, rates=((1000, 600),), *, form="ASCII", hertz=50, nominal=50, fault=None, noise=0, year="1999", seed=0):
+def write(
+    path,
+    rates=((1000, 600),),
+    *,
+    form="ASCII",
+    hertz=50,
+    nominal=50,
+    fault=None,
+    noise=0,
+    year="1999",
+    seed=0,
+    opens=np.inf,
+):
     """The five waves with harmonics, a dead current, a battery and a trip. The trigger follows the fault by 15 ms."""
     rng = np.random.default_rng(seed)
     times = np.cumsum(np.concatenate([np.full(count, 1 / rate) for rate, count in rates])) - 1 / rates[0][0]
@@ -26,7 +38,8 @@ def write(path, rates=((1000, 600),), *, form="ASCII", hertz=50, nominal=50, fau
     for name, size, degrees, skew in WAVES:
         phase = 2 * np.pi * hertz * (times + 0.013 + skew * 1e-6) + np.radians(degrees)
         wave = np.cos(phase) * np.where(since >= 0, {"UA": 0.6, "IA": 8}.get(name, 1), 1)
-        wave += 0.03 * np.cos(3 * phase) + 0.02 * np.cos(5 * phase) + noise * rng.standard_normal(len(times))
+        wave += 0.03 * np.cos(3 * phase) + 0.02 * np.cos(5 * phase)
+        wave = wave * (name[0] == "U" or times < opens) + noise * rng.standard_normal(len(times))
         columns.append(np.sqrt(2) * wave * 2500)
         lines.append(f"{name},,,V,{size / 2500},0,{skew},-32767,32767" + ",2000,2,s" * (year != "1991"))
     columns += [rng.integers(-1, 2, len(times)), np.full(len(times), 1100)]
@@ -157,6 +170,13 @@ def test_the_fault_is_found_however_few_cycles_precede_it(tmp_path, fault, hertz
     first = replay(path).detections.iloc[0]
     assert 0 < (first["time"] - START).total_seconds() - fault <= 0.021
     assert first["element"].startswith(("Bay 1.IA", "Bay 1.UA"))
+
+
+@pytest.mark.parametrize("fault", [0.06, 0.1, 0.5])
+def test_the_currents_of_a_tripped_line_are_no_lost_meters(tmp_path, fault):
+    result = replay(write(tmp_path / "a.cfg", ((2000, 2000),), fault=fault, noise=0.005, opens=fault + 0.08))
+    assert result.measurements["Bay 1.IA.angle_deg"][-10:].isna().all()
+    assert len(result.detections) and "bad_data" not in result.detections["diagnosis"].tolist()
 
 
 def test_a_map_makes_a_status_of_a_bit_and_the_replay_repeats(command, tmp_path):

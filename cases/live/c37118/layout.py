@@ -10,7 +10,8 @@ import numpy as np
 
 from gridsentry.base.arrays import Floats, Integers, wrapped
 from gridsentry.cases.live.c37118.configuration import BITS, Configuration, Station
-from gridsentry.cases.phasor_names import ANGLE, BIT, MAGNITUDE, distinct
+from gridsentry.cases.phasor_names import BIT, distinct
+from gridsentry.channels import ANGLE, MAGNITUDE
 
 # The bits of STAT, which leads each station's part of a frame.
 ERROR, UNSYNCHRONISED, BY_ARRIVAL, CHANGING = 0xC000, 0x2000, 0x1000, 0x0400

@@ -27,16 +27,24 @@ MAX_MOVED_SHARE = 0.5
 MAX_NAMED_ELEMENTS = 10
 
 
-class StealthAttack(Event):
+class RampingAttack(Event):
+    """It reaches its size in `ramp_steps` equal steps."""
+
+    ramp_steps = 1
+
+    def settling_steps(self) -> int:
+        return self.ramp_steps if self.ramp_steps > 1 else 0
+
+
+class StealthAttack(RampingAttack):
     """Adds h(x + c) - h(x) to the meters, where c shifts the voltage of a bus or of `buses`. No residual moves.
 
-    With `buses`, a size is one number for all, or one for each. It is reached in `ramp_steps` equal steps.
+    With `buses`, a size is one number for all, or one for each.
     """
 
     kind = "stealth_attack"
-    # Attacks saved in format 1 lack these.
+    # Attacks saved in format 1 lack this.
     buses: Sequence[Label] = ()
-    ramp_steps = 1
 
     def __init__(
         self,
@@ -74,9 +82,6 @@ class StealthAttack(Event):
             if va_degree or vm_pu
         ]
 
-    def settling_steps(self) -> int:
-        return self.ramp_steps if self.ramp_steps > 1 else 0
-
     def check_meters(self, meters: Sequence[str]) -> None:
         shown = {"p_mw", "q_mvar", "i_ka"}
         shown |= {name for name in ("va_degree", "vm_pu") if _largest(getattr(self, f"delta_{name}"))}
@@ -94,7 +99,7 @@ class StealthAttack(Event):
         return "buses", places.groups(places.buses, places.buses, whole_number("buses", template["buses"], minimum=1))
 
 
-class LoadRedistribution(Event):
+class LoadRedistribution(RampingAttack):
     """The meters show the power flow with some demand at other buses, and the total unchanged.
 
     One number is taken from the first of `buses`, and shared equally by the others. A list has each bus's false
@@ -129,9 +134,6 @@ class LoadRedistribution(Event):
     def effects(self, elapsed: Integers) -> list[Effect]:
         moves = zip(self.buses, self.delta_p_mw, strict=True)
         return [Pretence(ExtraPower(f"bus.{bus}", p_mw * ramp(elapsed, self.ramp_steps))) for bus, p_mw in moves]
-
-    def settling_steps(self) -> int:
-        return self.ramp_steps if self.ramp_steps > 1 else 0
 
     def truth(self) -> dict[str, Any] | None:
         row = super().truth()
@@ -177,7 +179,7 @@ class ReplayAttack(Event):
         return row and row | {"element": self._struck}
 
 
-class FalseSetPoint(Event):
+class FalseSetPoint(RampingAttack):
     """A unit obeys a false order. Its meters show that, and its set points what the operator really sent."""
 
     kind = "false_set_point"
@@ -213,9 +215,6 @@ class FalseSetPoint(Event):
     def effects(self, elapsed: Integers) -> list[Effect]:
         share = ramp(elapsed, self.ramp_steps)
         return [SetPointShift(str(self.element), quantity, shift * share) for quantity, shift, _ in self._shifts()]
-
-    def settling_steps(self) -> int:
-        return self.ramp_steps if self.ramp_steps > 1 else 0
 
     def measure(self, set_points: SetPoints, delivery: Delivery) -> None:
         unit, order = locate(set_points.grid, str(self.element)), complex(self.delta_p_mw, self.delta_q_mvar)
