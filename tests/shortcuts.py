@@ -4,9 +4,10 @@ import io
 import pickle
 
 import pandas as pd
-import simbench
 from pandapower import pandapowerNet
 from pandapower.networks import power_system_test_cases
+
+from gridsentry.cases.grids import simbench_grids
 
 _query, _read_json = pd.DataFrame.query, pd.read_json
 
@@ -15,7 +16,7 @@ def take_shortcuts():
     # pandapower builds the same empty tables several times for each net that it loads, at 0.15 s a time.
     pandapowerNet.create_dataframes = staticmethod(_remembered(pandapowerNet.create_dataframes))
     power_system_test_cases.sorted_from_json = _remembered(power_system_test_cases.sorted_from_json)
-    simbench.get_simbench_net = _remembered(simbench.get_simbench_net)
+    simbench_grids.load_simbench = _remembered(simbench_grids.load_simbench)
     pd.read_json, pd.DataFrame.query = _read_json_once, _query_flags
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gridsentry.base.errors import InputError, unknown
+from gridsentry.base.garbage import collection_paused
 from gridsentry.cases.files import check_file
 from gridsentry.cases.foreign_files import refuse_foreign
 from gridsentry.cases.grids.feeders import bundled_feeders, is_feeder
@@ -31,24 +32,19 @@ def is_grid_file(name: str) -> bool:
     return _FILE_NAME.fullmatch(name) is not None
 
 
+@collection_paused()
 def load_grid(name_or_path: str | Path, folder: Path = Path()) -> pandapowerNet:
     """Load a grid of `pandapower.networks`, a SimBench grid, or a file, whose path starts at `folder`."""
     name = str(name_or_path)
     if is_feeder(name):
         raise InputError(f"{name} is an OpenDSS feeder, and no pandapower net. Name it as a scenario's `grid`.")
     if is_simbench_code(name):
-        return _load_simbench(name)
+        from gridsentry.cases.grids.simbench_grids import load_simbench
+
+        return load_simbench(name)
     if is_grid_file(name):
         return _load_file(folder / Path(name).expanduser())
     return _build_named(name)
-
-
-def _load_simbench(code: str) -> pandapowerNet:
-    import simbench
-
-    if code not in (codes := simbench.collect_all_simbench_codes()):
-        raise unknown("SimBench code", code, codes)
-    return simbench.get_simbench_net(code)
 
 
 def _load_file(path: Path) -> pandapowerNet:

@@ -40,6 +40,14 @@ def test_other_names_are_refused(name, message):
         load_grid(name)
 
 
+def test_a_simbench_grid_is_what_simbench_loads():
+    ours, theirs = load_grid("1-LV-rural1--2-no_sw"), simbench.get_simbench_net("1-LV-rural1--2-no_sw")
+    assert len(theirs.storage) and list(ours.profiles) == list(theirs.profiles)
+    assert pp.toolbox.nets_equal(ours, theirs, exclude_elms=["profiles"])
+    for kind, table in theirs.profiles.items():
+        pd.testing.assert_frame_equal(ours.profiles[kind], table, check_exact=True, check_dtype=False)
+
+
 def test_a_randomly_built_grid_is_always_the_same():
     state = random.getstate()
     first = load_grid("create_kerber_landnetz_kabel_1")
