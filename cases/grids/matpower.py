@@ -16,6 +16,7 @@ from scipy.io import loadmat
 
 from gridsentry.base.arrays import Complexes, Floats
 from gridsentry.base.errors import InputError
+from gridsentry.base.limits import MAX_CASE_NUMBERS
 from gridsentry.cases.grids.matlab import read_fields
 
 # Each matrix's last column that is read, and the columns that the power flow needs a number in.
@@ -31,6 +32,7 @@ _UNSTATED_KV = 100.0
 _UNRATED_MVA = 99_999.0
 # Above the rounding of a file's voltages, and far below the distance between two solutions of a power flow.
 _SAME_SOLUTION_PU = 0.01
+_DIGITS_AND_GAPS, _PIECE_BYTES = bytes.maketrans(b"123456789\t\n\r,;[", b"0" * 9 + b" " * 6), 2**20
 
 
 def read_matpower(path: Path) -> pandapowerNet:
@@ -51,8 +53,20 @@ def read_matpower(path: Path) -> pandapowerNet:
 
 
 def _read_script(path: Path) -> dict[str, Any]:
+    _check_length(path)
     # Only comments and names can hold anything but ASCII.
     return read_fields(path.read_text("utf-8-sig", errors="replace"), _FIELDS)
+
+
+def _check_length(path: Path) -> None:
+    """Count the numbers piece by piece, since following a file takes ten times its size in memory."""
+    count, marks = 0, b""
+    with path.open("rb") as file:
+        while count <= MAX_CASE_NUMBERS and (piece := file.read(_PIECE_BYTES)):
+            marks = marks[-1:] + piece.translate(_DIGITS_AND_GAPS, b"+-.")
+            count += marks.count(b" 0")
+    if count > MAX_CASE_NUMBERS:
+        raise InputError(f"Too many numbers: it has more than the limit of {MAX_CASE_NUMBERS:,}. Use a smaller grid.")
 
 
 def _read_saved(path: Path) -> dict[str, Any]:

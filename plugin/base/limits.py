@@ -14,7 +14,7 @@ MAX_MONITORS = 100
 MAX_RUNS = 1_000_000
 MAX_SCENARIO_BYTES = 16 * 2**20
 MAX_FILE_BYTES = 4 * 2**30
-# In one matrix of a MATPOWER case, and in all the arithmetic of its file.
+# Written in a MATPOWER case or held in one of its matrices, and in all the arithmetic of its file.
 MAX_CASE_NUMBERS = 20_000_000
 MAX_CASE_ARITHMETIC = 200_000_000
 # The scripts of an OpenDSS feeder, each counted as often as it is read, and how deep they may redirect.

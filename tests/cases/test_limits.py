@@ -6,6 +6,7 @@ import pytest
 
 from gridsentry import InputError
 from gridsentry.cases import load_grid, run_scenario, runner
+from gridsentry.cases.grids import matpower
 from gridsentry.cases.grids.matlab import matrices, script
 from gridsentry.cases.tables import length, read, read_table
 from gridsentry.controllers.engines.opendss import script as dss_script
@@ -68,3 +69,16 @@ def test_a_feeders_scripts_are_added_up_before_they_are_parsed(tmp_path, monkeyp
     (tmp_path / "master.dss").write_text("Redirect part.dss\n" * 3)
     with pytest.raises(InputError, match="Too many bytes"):
         dss_script.read_script(tmp_path / "master.dss")
+
+
+@pytest.mark.parametrize("piece", [1, 7, 2**20])
+def test_a_case_files_numbers_are_counted_before_it_is_followed(piece, tmp_path, monkeypatch):
+    (path := tmp_path / "case9.m").write_text("mpc.bus = [1,-2.5\t.5e-3;\r\n+40 5 6.];\n")
+    monkeypatch.setattr(matpower, "_PIECE_BYTES", piece)
+    monkeypatch.setattr(matpower, "MAX_CASE_NUMBERS", 6)
+    with pytest.raises(InputError, match=r"no mpc\.baseMVA"):
+        load_grid(path)
+    monkeypatch.setattr(matpower, "MAX_CASE_NUMBERS", 5)
+    monkeypatch.setattr(matpower, "read_fields", None)
+    with pytest.raises(InputError, match="Too many numbers"):
+        load_grid(path)
