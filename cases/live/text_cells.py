@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Literal
 
 import numpy as np
@@ -16,7 +17,7 @@ from gridsentry.cases.live.text_format import TextFormat
 from gridsentry.cases.tables.cells import Cells, Column, mask
 from gridsentry.cases.tables.clock import Ticks, nanoseconds
 from gridsentry.cases.tables.layout import Row
-from gridsentry.cases.tables.numbers import flag_values, to_numbers
+from gridsentry.cases.tables.numbers import flag_values, matches, to_numbers
 from gridsentry.cases.tables.options import TableOptions
 from gridsentry.cases.tables.time_column import take_time
 from gridsentry.cases.tables.times import DAY
@@ -28,10 +29,25 @@ CONTEXT_ROWS = 12
 DATE_ORDERS: tuple[Literal["day-first", "month-first", "year-first"], ...] = ("day-first", "month-first", "year-first")
 
 
+def text_of(column: Sequence[str]) -> Column:
+    return pa.chunked_array([[cell or None for cell in column]], pa.string())
+
+
 def cells_of(columns: Mapping[str, Sequence[str]], form: TextFormat) -> Cells:
-    texts = {name: pa.chunked_array([[cell or None for cell in one]], pa.string()) for name, one in columns.items()}
+    texts = {name: text_of(one) for name, one in columns.items()}
     rows = len(next(iter(columns.values()), ()))
     return Cells("", texts, np.arange(rows), separator=form.separator, decimal_marks=set(form.decimal_marks) or None)
+
+
+def plain_numbers(columns: Sequence[Sequence[str]], form: TextFormat) -> tuple[Floats, Flags]:
+    """The values of all columns at once, a row for each, and which columns hold only plain numbers and empty cells."""
+    text = pa.array(list(chain.from_iterable(columns)), pa.string())
+    marks = form.decimal_marks or (["."] if form.separator == "," else [])
+    fraction = rf"([{marks[0]}]\d+)?" if len(marks) == 1 else ""
+    is_number = matches(text, rf"-?\d{{1,20}}{fraction}([eE][-+]?\d\d?)?")
+    values = pc.replace_substring(pc.if_else(is_number, text, None), ",", ".").cast(pa.float64())
+    is_plain = mask(pc.or_(is_number, pc.equal(text, ""))).reshape(len(columns), -1).all(axis=1)
+    return np.array(values).reshape(len(columns), -1), is_plain
 
 
 def numbers_of(text: Column, form: TextFormat, options: TableOptions, counts: Counter[str]) -> Floats:

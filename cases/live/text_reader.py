@@ -14,9 +14,9 @@ from gridsentry.base.arrays import Flags, Floats
 from gridsentry.base.errors import InputError
 from gridsentry.cases.live.plan import Plan
 from gridsentry.cases.live.source import Arrival
-from gridsentry.cases.live.text_cells import NO_TIME, Times, cells_of, numbers_of
+from gridsentry.cases.live.text_cells import NO_TIME, Times, numbers_of, plain_numbers, text_of
 from gridsentry.cases.live.text_format import TextFormat
-from gridsentry.cases.tables.cells import Cells, column_names, mask, tidy_name
+from gridsentry.cases.tables.cells import column_names, tidy_name
 from gridsentry.cases.tables.clock import Ticks
 from gridsentry.cases.tables.delimited import SEPARATORS
 from gridsentry.cases.tables.layout import HEAD_ROWS, Row, find_layout, is_datum
@@ -189,10 +189,7 @@ class TextReader:
     def _wide(self, columns: Mapping[str, Sequence[str]], ticks: Ticks) -> Iterator[Arrival]:
         others = {*self._plan.left_out, *self.form.time_columns}
         tags = tuple(name for name in columns if name not in others)
-        cells = cells_of(
-            {name: columns[name] for name in {*tags, *self.form.qualities.values()} & set(columns)}, self.form
-        )
-        values, bad = map(np.column_stack, zip(*(self._values(cells, name) for name in tags), strict=True))
+        values, bad = self._values(columns, tags)
         # An empty cell is no reading, unless its tag is alone.
         is_read = ~np.isnan(values) | bad | (len(self._plan.tags) == 1 == len(tags))
         for tick, row, read, is_whole in zip(ticks.tolist(), values, is_read, is_read.all(axis=1), strict=True):
@@ -200,10 +197,7 @@ class TextReader:
 
     def _long(self, columns: Mapping[str, Sequence[str]], ticks: Ticks) -> Iterator[Arrival]:
         form, start = self.form, 0
-        cells = cells_of(
-            {name: columns[name] for name in {*form.value_columns, *form.qualities.values()} & set(columns)}, form
-        )
-        values = np.column_stack([self._values(cells, name)[0] for name in form.value_columns])
+        values = self._values(columns, form.value_columns)[0]
         labels = list(map(" ".join, zip(*(columns[name] for name in form.tag_columns), strict=True)))
         suffixes = [f" {name}" for name in form.value_columns] if len(form.value_columns) > 1 else [""]
         times, seen = ticks.tolist(), set[str]()
@@ -214,11 +208,15 @@ class TextReader:
                 start, seen = row, set()
             seen.update(labels[row : row + 1])
 
-    def _values(self, cells: Cells, name: str) -> tuple[Floats, Flags]:
-        """A column's numbers, and the rows in which a reading came and was bad."""
-        text, quality = cells.columns[name], cells.columns.get(self.form.qualities.get(name, ""))
-        values = numbers_of(text, self.form, self._options, self._counts)
-        bad = np.zeros(len(values), bool) if quality is None else marked_bad(quality)
-        if np.isnan(values).any() and mask(text.is_valid()).any():
-            bad |= says_bad(text)
-        return np.where(bad, np.nan, values), bad
+    def _values(self, columns: Mapping[str, Sequence[str]], names: Sequence[str]) -> tuple[Floats, Flags]:
+        """The numbers of these columns, and the cells in which a reading came and was bad."""
+        values, is_plain = plain_numbers([columns[name] for name in names], self.form)
+        bad = np.zeros(values.shape, bool)
+        for place, name in enumerate(names):
+            if (quality := self.form.qualities.get(name, "")) in columns:
+                bad[place] = marked_bad(text_of(columns[quality]))
+            if not is_plain[place]:
+                values[place] = numbers_of(text := text_of(columns[name]), self.form, self._options, self._counts)
+                if np.isnan(values[place]).any():
+                    bad[place] |= says_bad(text)
+        return np.where(bad, np.nan, values).T.copy(), bad.T
