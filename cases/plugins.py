@@ -7,6 +7,7 @@ from pathlib import Path
 from types import ModuleType
 
 from gridsentry.base.errors import InputError
+from gridsentry.base.garbage import collect_at_exit
 from gridsentry.cases.files import check_file
 from gridsentry.monitors.kinds import MONITOR_KINDS
 from gridsentry.simulation.events.kinds import EVENT_KINDS, is_event_class
@@ -40,6 +41,7 @@ def run_plugins(sources: Mapping[str, bytes]) -> dict[str, type]:
 
 
 def _plugin_classes(path: str, source: bytes) -> list[type]:
+    collect_at_exit()
     # Named for its content, so that a file is run once, and two files of one name do not clash.
     name = f"gridsentry_plugin_{blake2b(source, digest_size=8).hexdigest()}"
     if name not in sys.modules:

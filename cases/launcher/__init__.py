@@ -10,7 +10,7 @@ import click
 
 from gridsentry import __version__
 from gridsentry.base.errors import InputError
-from gridsentry.base.garbage import collect_seldom
+from gridsentry.base.garbage import collect_seldom, skip_collection_at_exit
 from gridsentry.base.interrupts import Interrupted, interruptible
 from gridsentry.cases.launcher.audit import audit
 from gridsentry.cases.launcher.cases import list_cases, show
@@ -62,6 +62,7 @@ def main(verbose: bool) -> None:
     Start with: gridsentry run quickstart
     """
     collect_seldom()
+    skip_collection_at_exit()
     ours = logging.getLogger("gridsentry")
     ours.handlers = [_StandardError()]
     ours.setLevel(logging.DEBUG if verbose else logging.INFO)

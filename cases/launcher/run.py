@@ -11,15 +11,15 @@ from gridsentry.cases.launcher.options import Shared, shared_options
 @shared_options
 def run(case: str, seed: int | None, shared: Shared) -> None:
     """Run a bundled case or a scenario file, and score its monitors."""
-    from gridsentry.cases.launcher.closing import Job, run_to_folder
-    from gridsentry.cases.plugins import load_plugins
     from gridsentry.cases.scenario.load import input_files, load_scenario
 
     scenario = load_scenario(case, shared.overrides | ({} if seed is None else {"seed": seed}))
+    # The slower an import, the later it comes, so that a refusal does not wait for it.
+    from gridsentry.cases.launcher.closing import Job, run_to_folder
+    from gridsentry.cases.plugins import load_plugins
 
     def build() -> Job:
         plugins = load_plugins(shared.plugin_files)
-        # pandapower takes a second to import, so the checks that do without it come first.
         from gridsentry.cases.runner import Study
 
         return Study(scenario, plugins)

@@ -1,10 +1,12 @@
 """Where events can strike, and change something. Each kind chooses among these for a campaign."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import islice
+from typing import TYPE_CHECKING
 
-import networkx as nx
 import numpy as np
 import pandas as pd
 
@@ -16,6 +18,9 @@ from gridsentry.simulation.closed_lines import closed_lines
 from gridsentry.simulation.set_points import SetPoints
 from gridsentry.simulation.tables import Grid, Label
 from gridsentry.simulation.topology import bus_graph, slack_buses, unsupplied_buses
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 
 class Places:
@@ -64,6 +69,8 @@ class Places:
     @cached_property
     def meshed_lines(self) -> list[Label]:
         """Those whose trip islands no bus; on a radial grid, all."""
+        import networkx as nx
+
         bridges = {frozenset(ends) for ends in nx.bridges(self.graph)}
         ends = self.grid["line"].loc[self.lines, ["from_bus", "to_bus"]]
         return [line for line, *buses in ends.itertuples() if frozenset(buses) not in bridges] or self.lines
@@ -83,6 +90,8 @@ class Places:
 
     def groups(self, firsts: Sequence[Label], others: Sequence[Label], size: int) -> list[list[Label]]:
         """Each of the first buses, with as many of the nearest others as make up the size."""
+        import networkx as nx
+
         allowed = set(others)
         nearest = ((bus for _, bus in nx.bfs_edges(self.graph, first) if bus in allowed) for first in firsts)
         groups = ([first, *islice(near, size - 1)] for first, near in zip(firsts, nearest, strict=True))

@@ -1,10 +1,15 @@
 """Which buses a grid's closed branches join, as it was loaded."""
 
-from itertools import combinations
+from __future__ import annotations
 
-import networkx as nx
+from itertools import combinations
+from typing import TYPE_CHECKING
 
 from gridsentry.simulation.tables import Grid, Label
+
+# Every replay imports the events, and one without a grid has no use for this slow import.
+if TYPE_CHECKING:
+    import networkx as nx
 
 # Each table of branches, the columns of its buses, and what `switch.et` calls it.
 _BRANCHES = (
@@ -19,6 +24,8 @@ _BRANCHES = (
 
 def bus_graph(grid: Grid) -> nx.MultiGraph:
     """The buses in service. An edge's key is its table and its label there."""
+    import networkx as nx
+
     graph, opened = nx.MultiGraph(), set()
     graph.add_nodes_from(grid["bus"].index[grid["bus"]["in_service"].to_numpy(bool)].tolist())
     edges = []
@@ -44,4 +51,6 @@ def slack_buses(grid: Grid, only_running: bool = True) -> set[Label]:
 
 
 def unsupplied_buses(graph: nx.MultiGraph, slacks: set[Label]) -> set[Label]:
+    import networkx as nx
+
     return {bus for island in nx.connected_components(graph) if slacks.isdisjoint(island) for bus in island}
