@@ -1,8 +1,10 @@
 """Turn a pandapower net into the frozen `GridModel` that monitors get."""
 
+import pickle
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from functools import cache
+from hashlib import blake2b
 from typing import Any
 
 import numpy as np
@@ -35,6 +37,8 @@ SIDES = {
 SWITCHED_TABLES = {"l": "line", "t": "trafo", "t3": "trafo3w"}
 # Tap positions tabulated for each transformer; wider than the range of any common changer.
 TAP_POSITIONS = 41
+
+_last_model: dict[bytes, GridModel] = {}
 
 
 def grid_model(net: pandapowerNet, model_error: float = 0.0, seed: int = 0, **options: Any) -> GridModel:
@@ -73,6 +77,21 @@ def grid_model(net: pandapowerNet, model_error: float = 0.0, seed: int = 0, **op
         devices=tuple(devices(net, options)),
         names=tuple(bus_names(net)),
     )
+
+
+def shared_model(net: pandapowerNet, model_error: float, seed: int, options: Mapping[str, Any]) -> GridModel:
+    """`grid_model`, or its last answer if that was for a net with the same content, as in a sweep or a plan."""
+    tables = {
+        name: part
+        for name, part in net.items()
+        if isinstance(part, pd.DataFrame) and len(part.index) and not name.startswith(("res_", "controller", "output"))
+    }
+    settings = net.sn_mva, net.f_hz, net.get("user_pf_options"), options, model_error, model_error and seed
+    key = blake2b(pickle.dumps((tables, settings))).digest()
+    if (model := _last_model.get(key)) is None:
+        _last_model.clear()
+        model = _last_model[key] = grid_model(net, model_error, seed, **options)
+    return model
 
 
 class NominalGrid:

@@ -13,7 +13,7 @@ from gridsentry.controllers.attack import Attacker
 from gridsentry.controllers.edits import cells
 from gridsentry.controllers.engines.net_engine import NetEngine
 from gridsentry.controllers.injection import ABILITIES, Demand, Injection, write_effects
-from gridsentry.controllers.model import grid_model
+from gridsentry.controllers.model import shared_model
 from gridsentry.controllers.power_flow.flow import fast_power_flow, solve_steps
 from gridsentry.controllers.power_flow.inputs import varies_freely
 from gridsentry.controllers.readout import Readout
@@ -39,7 +39,7 @@ class BlockEngine(NetEngine):
         self.abilities = ABILITIES._replace(delivery=partial(within_limits, options))
 
     def model(self, model_error: float, seed: int) -> GridModel:
-        return grid_model(self.grid, model_error, seed, **self._options)
+        return shared_model(self.grid, model_error, seed, self._options)
 
     def start(self, channels: Sequence[str], meters: int) -> None:
         super().start(channels, meters)

@@ -1,15 +1,16 @@
 """The signatures of one setting of the switches, worked out when a change first needs them, and their best match."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from gridsentry.base.errors import InputError
 from gridsentry.location.hypotheses import Hypotheses
+from gridsentry.location.model_response import ModelResponses
 from gridsentry.location.places import PlaceNames
 from gridsentry.location.recent import Measure
-from gridsentry.location.response import Response
+from gridsentry.location.response import Response, Responses
 from gridsentry.location.signatures import LOAD, Signatures
 from gridsentry.location.terminals import NOWHERE, Terminals
 from gridsentry.location.weighing import Match, Trial, Weighing
@@ -18,6 +19,19 @@ from gridsentry.location.weighing import Match, Trial, Weighing
 MOST_CELLS, REGION_CELLS, FEWEST_BUSES, SEARCHES = 600_000, 150_000, 24, 3
 # The first region is found among so many times as many buses.
 SCREENED = 8
+
+
+def atlas_of(responses: Responses, meters: Sequence[str], statuses: Mapping[str, float]) -> "Atlas":
+    """Runs on one model share the atlas of a whole grid. A search by regions depends on the searches before it."""
+    if not isinstance(responses, ModelResponses):
+        return Atlas(responses.of(meters, statuses), meters)
+    shared = _last_atlas(responses, tuple(meters), tuple(statuses.items()))
+    return shared if shared._is_whole else Atlas(shared._response, meters)
+
+
+@lru_cache(maxsize=1)
+def _last_atlas(responses: ModelResponses, meters: tuple[str, ...], statuses: tuple[tuple[str, float], ...]) -> "Atlas":
+    return Atlas(responses.of(meters, dict(statuses)), meters)
 
 
 class Atlas:

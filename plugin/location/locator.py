@@ -13,7 +13,7 @@ from gridsentry.channels import GROUP_SEPARATOR, NameLists, is_status, measure_o
 from gridsentry.conditioning.conditioner import SWITCHING, Sample
 from gridsentry.conditioning.losses import Loss
 from gridsentry.diagnosis.findings import UNKNOWN
-from gridsentry.location.atlas import Atlas
+from gridsentry.location.atlas import Atlas, atlas_of
 from gridsentry.location.hypotheses import METER
 from gridsentry.location.naming import DIAGNOSES
 from gridsentry.location.recent import Recent
@@ -51,8 +51,7 @@ class Atlases:
     def at(self, held: Floats) -> Atlas:
         if self._latest is None or self._latest[0] != held[self._switches].tobytes():
             statuses = {name: value for name, value in zip(self._held, held.tolist(), strict=True) if is_status(name)}
-            atlas = Atlas(self._responses.of(self._meters, statuses), self._meters)
-            self._latest = held[self._switches].tobytes(), atlas
+            self._latest = held[self._switches].tobytes(), atlas_of(self._responses, self._meters, statuses)
         return self._latest[1]
 
 
