@@ -11,6 +11,8 @@ from pathlib import Path
 HEADER = "| work | ours | peer | peer's figure | ratio | target | verdict |\n|---|--:|---|--:|--:|---|---|"
 # getrusage counts bytes on macOS and KiB elsewhere.
 RSS_PER_MIB = 2**20 if sys.platform == "darwin" else 2**10
+# The interpreter of an environment that has gridsentry 0.1.0, for the rows that compare with it.
+FIRST_RELEASE_PYTHON = os.environ.get("FIRST_RELEASE_PYTHON")
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Row:
     ratio_at_least: float | None = None
     at_least: float | None = None
     at_most: float | None = None
+    peak_mib: float | None = None
+    peer_peak_mib: float | None = None
 
     @property
     def ratio(self) -> float | None:
@@ -56,22 +60,23 @@ class Row:
         targets = self.targets()
         cells = [
             self.work,
-            self._figure(self.ours),
+            self._figure(self.ours, self.peak_mib),
             self.peer,
-            "" if self.peer_figure is None else self._figure(self.peer_figure),
+            "" if self.peer_figure is None else self._figure(self.peer_figure, self.peer_peak_mib),
             "" if self.ratio is None else f"{_rounded(self.ratio)}x",
             ", ".join(targets),
             ("met" if all(targets.values()) else "**missed**") if targets else "",
         ]
         return f"| {' | '.join(cells)} |"
 
-    def _figure(self, value: float) -> str:
-        return f"{_rounded(value)} {self.unit}".strip()
+    def _figure(self, value: float, peak_mib: float | None = None) -> str:
+        return f"{_rounded(value)} {self.unit}".strip() + (f", {peak_mib:,.0f} MiB" if peak_mib else "")
 
 
 @dataclass(frozen=True)
 class Usage:
     wall_seconds: float
+    cpu_seconds: float
     peak_mib: float
 
 
@@ -85,16 +90,16 @@ def cpu_seconds(work: Callable[[], object], repeats: int = 3) -> float:
     return min(times)
 
 
-def run_process(command: Sequence[str | Path], cwd: Path | None = None) -> Usage:
-    """Run a command to its end, without its output, and measure it. A failure raises.
+def run_process(command: Sequence[str | Path], cwd: Path | None = None, refusal: str = "") -> Usage:
+    """Run a command to its end, without its output, and measure it. It must succeed, or fail with the words `refusal`.
 
     The system counts this process's own peak in the child's, so a small go-between starts the command.
     """
     report = subprocess.run(
         [sys.executable, "-I", "-S", __file__, *command], cwd=cwd, capture_output=True, text=True, check=False
     )
-    if report.returncode:
-        raise RuntimeError(f"{command} failed:\n{report.stderr}")
+    if bool(report.returncode) != bool(refusal) or refusal not in report.stderr:
+        raise RuntimeError(f"{command} ended with status {report.returncode}:\n{report.stderr}")
     return Usage(*map(float, report.stdout.split()))
 
 
@@ -106,7 +111,7 @@ def _measure_child(command: Sequence[str]) -> int:
     start = time.perf_counter()
     child = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
-    print(time.perf_counter() - start, usage.ru_maxrss / RSS_PER_MIB)
+    print(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / RSS_PER_MIB)
     return os.waitstatus_to_exitcode(status)
 
 

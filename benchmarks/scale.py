@@ -1,10 +1,9 @@
-"""How time and memory grow: long runs, large grids, and each monitor and event on each size of grid."""
+"""How a step's time grows: each monitor and event on each size of grid."""
 
 import logging
 import time
 from collections.abc import Iterator
 
-from benchmarks.commands import measure
 from benchmarks.harness import Row
 from gridsentry.cases import load_scenario
 from gridsentry.cases.runner import Study
@@ -63,11 +62,3 @@ def rows() -> Iterator[Row]:
         for kind, meters in METERS.items():
             figure = step_ms(grid, steps, monitors=[{"kind": kind}], meters={"set": meters})
             yield Row(f"step on {grid} with `{kind}`, {meters} meters", figure, "ms")
-
-    short, long = (measure(f"run quickstart --set steps={steps}", 1) for steps in (10_000, 100_000))
-    yield Row("`run quickstart`, 100,000 steps, report included", long.wall_seconds, "s")
-    yield Row("the same, over the time of 10,000 steps", long.wall_seconds / short.wall_seconds, "times", at_most=11)
-    yield Row("the same, peak memory", long.peak_mib, "MiB", at_most=1024)
-    large = measure("run quickstart --set grid=case2869pegase --set steps=2000 --set background.swing=0.05", 1)
-    yield Row("`run quickstart` on case2869pegase, 2,000 steps, report included", large.wall_seconds, "s")
-    yield Row("the same, peak memory", large.peak_mib, "MiB", at_most=2048)
