@@ -47,7 +47,7 @@ def plain_numbers(columns: Sequence[Sequence[str]], form: TextFormat) -> tuple[F
     is_number = matches(text, rf"-?\d{{1,20}}{fraction}([eE][-+]?\d\d?)?")
     values = pc.replace_substring(pc.if_else(is_number, text, None), ",", ".").cast(pa.float64())
     is_plain = mask(pc.or_(is_number, pc.equal(text, ""))).reshape(len(columns), -1).all(axis=1)
-    return np.array(values).reshape(len(columns), -1), is_plain
+    return np.array(values).reshape(len(columns), -1), np.asarray(is_plain)
 
 
 def numbers_of(text: Column, form: TextFormat, options: TableOptions, counts: Counter[str]) -> Floats:

@@ -192,7 +192,8 @@ class TextReader:
         values, bad = self._values(columns, tags)
         # An empty cell is no reading, unless its tag is alone.
         is_read = ~np.isnan(values) | bad | (len(self._plan.tags) == 1 == len(tags))
-        for tick, row, read, is_whole in zip(ticks.tolist(), values, is_read, is_read.all(axis=1), strict=True):
+        are_whole = np.asarray(is_read.all(axis=1))
+        for tick, row, read, is_whole in zip(ticks.tolist(), values, is_read, are_whole, strict=True):
             yield Arrival(tick, tags, row) if is_whole else Arrival(tick, tuple(compress(tags, read)), row[read])
 
     def _long(self, columns: Mapping[str, Sequence[str]], ticks: Ticks) -> Iterator[Arrival]:
