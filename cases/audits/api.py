@@ -18,10 +18,11 @@ from gridsentry.cases.audits.corrected import corrected_grid, corrected_map
 from gridsentry.cases.audits.result import AuditResult
 from gridsentry.cases.grids import load_grid
 from gridsentry.cases.recordings.api import listed, sources_of
+from gridsentry.cases.recordings.baseline import rows_of_duration
 from gridsentry.cases.recordings.own_run import with_run_defaults
 from gridsentry.cases.recordings.recording import read_recording
-from gridsentry.cases.recordings.settings import ReplaySettings, replay_settings
-from gridsentry.cases.recordings.site import check_channels, model_of
+from gridsentry.cases.recordings.settings import ReplaySettings, baseline_keys, replay_settings
+from gridsentry.cases.recordings.site import check_channels, check_voltages, model_of
 from gridsentry.cases.recordings.tag_map import read_map, tag_tables
 from gridsentry.cases.scenario.sections import at_key
 from gridsentry.cases.tables.read import Source
@@ -43,7 +44,7 @@ def audit(
     recording: Source | Iterable[Source],
     grid: str | PathLike[str] | pandapowerNet,
     *,
-    baseline_steps: int | None = None,
+    baseline_steps: int | str | None = None,
     ignore: Sequence[str] = (),
     noise: NoiseSpec | None = None,
     tag_map: Source | None = None,
@@ -56,7 +57,7 @@ def audit(
     """
     sources, is_named = sources_of(recording, tag_map), isinstance(grid, str | PathLike)
     table = {
-        "baseline_steps": baseline_steps,
+        **baseline_keys(baseline_steps),
         "ignore": listed(ignore),
         "resample": resample,
         "grid": str(grid) if is_named else None,
@@ -94,8 +95,10 @@ def _audited(
     note(logger, "\n".join(recording.describe()))
     net = load_grid(str(settings.grid)) if net is None else net
     check_channels(net, recording.names)
+    check_voltages(recording.values)
     meters, statuses = ([name for name in recording.names if is_status(name) == kind] for kind in (False, True))
-    rows = recording.values.iloc[: settings.baseline_steps][meters + statuses].to_numpy(float)
+    count = rows_of_duration(settings.baseline, recording.time) if settings.baseline else settings.baseline_steps
+    rows = recording.values.iloc[:count][meters + statuses].to_numpy(float)
     noise = resolve_noise(settings.meters.noise, meters, run_noise.reindex(meters).to_numpy())
     stated = noise.typical(rows[:, : len(meters)]) if noise.needs_baseline else noise.absolute
     setup = Setup(model_of(settings, net), tuple(meters), tuple(statuses), stated, LOAD_UNCERTAINTY)

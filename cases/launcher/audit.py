@@ -13,7 +13,7 @@ _AS_IN_REPLAY = ("files", "ignore", "noise", "tag_map", "resample")
 
 @click.command(params=[one for one in replay.params if one.name in _AS_IN_REPLAY], epilog=replay.epilog)
 @click.option("--grid", metavar="GRID", help="The grid's model, by name or file.")
-@click.option("--baseline", type=int, metavar="N", help="Audit only the first N rows. Default: all.")
+@click.option("--baseline", metavar="N", help="Audit only the first N rows, or a time such as 14d. Default: all.")
 @output_options
 def audit(files: tuple[str, ...], shared: Shared, **options: Any) -> None:
     """Find what is wrong with the meters and the grid model, from a healthy recording, and correct both."""

@@ -44,7 +44,9 @@ def watching_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command(epilog="Where a file is ambiguous, the message names the --set tables.KEY=VALUE that settles it.")
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
-@click.option("--baseline", type=int, metavar="N", help="Rows to learn from. Default: half, and at most 500.")
+@click.option(
+    "--baseline", metavar="N", help="Rows to learn from, or a time such as 14d. Default: 500, or a week that fits."
+)
 @watching_options
 @click.option("--truth", metavar="FILE", help="Score against these events: a start each, by step or by time.")
 @shared_options
@@ -67,7 +69,7 @@ def settings_of(files: tuple[str, ...], shared: Shared, **options: Any) -> "Repl
 
 def given_keys(
     *,
-    baseline: int | None,
+    baseline: str | None,
     ignore: tuple[str, ...],
     grid: str | None,
     noise: dict[str, Any],
@@ -78,8 +80,10 @@ def given_keys(
     truth: str | None = None,
 ) -> dict[str, Any]:
     """The options that were given, by the dotted keys of their settings."""
+    from gridsentry.cases.recordings.settings import baseline_keys
+
     given = {
-        "baseline_steps": baseline,
+        **baseline_keys(baseline),
         "monitors": [{"kind": kind} for kind in kinds],
         "ignore": list(ignore),
         "meters.factors": list(factors),

@@ -31,6 +31,8 @@ class Alerts:
         # For each open episode: its id and start, what was last said of it, and the step from which more may be.
         self.open: dict[Episode, dict[str, Any]] = {}
         self.loss: Episode | None = None
+        # The user's own name of each channel that a map has renamed.
+        self.tags: Mapping[str, str] = {}
 
     def follow(self, step: int, time: Any, opened: Iterable[Episode]) -> None:
         for episode, told in list(self.open.items()) if self.open else ():
@@ -90,6 +92,7 @@ class Alerts:
             "outcome": episode.outcome,
             **asdict(episode.finding),
             "channels": list(episode.finding.channels[:BLAMED_CHANNELS]),
+            "tags": [self.tags.get(name, name) for name in episode.finding.channels[:BLAMED_CHANNELS]],
             "peak_score": episode.peak_score,
             "threshold": episode.threshold,
             "cause": told["cause"],

@@ -15,6 +15,7 @@ from gridsentry.cases.live.readings import Reading, Row
 from gridsentry.cases.live.rows import Rows
 from gridsentry.cases.live.source import Arrival
 from gridsentry.cases.live.timekeeper import Timekeeper
+from gridsentry.cases.recordings.flags import are_unknown, is_position
 from gridsentry.cases.tables.cells import tidy_name
 from gridsentry.cases.tables.clock import Ticks
 from gridsentry.cases.tables.read import is_match
@@ -23,6 +24,7 @@ from gridsentry.cases.tables.table import listed
 logger = logging.getLogger(__name__)
 
 UNWATCHED = "readings of tags that the baseline lacked"
+UNKNOWN_POSITIONS = "positions that are neither open nor closed"
 # A layout of few tags is remembered for each tag, and so many of the others.
 FEW_TAGS, LAYOUTS = 16, 128
 NAMED_STRANGERS = 100
@@ -48,6 +50,7 @@ class Aligner:
         self._stepper = (Held if plan.steps == "resampled" else Rows)(plan, counts)
         self._columns, self._lags = np.array(plan.columns), np.array(plan.late_steps)
         self._gains, self._offsets = np.array(plan.gains), np.array(plan.offsets)
+        self._positions = np.flatnonzero(list(map(is_position, plan.channels)))
         # For `late_steps`: the latest rows, and the times of the last few of them, which have not gone out.
         self._recent = Steps(np.zeros(0, np.int64), np.zeros((0, len(plan.channels))))
 
@@ -107,6 +110,9 @@ class Aligner:
         values = np.reshape([row for _, row in rows], (len(rows), len(self._plan.tags)))
         with np.errstate(over="ignore"):
             values = values[:, self._columns] * self._gains + self._offsets
+        if len(self._positions) and (unknown := are_unknown(values[:, self._positions])).any():
+            self._counts[UNKNOWN_POSITIONS] += int(unknown.sum())
+            values[:, self._positions] = np.where(unknown, np.nan, values[:, self._positions])
         if not self._lags.any():
             return Steps(ticks, values)
         ticks, values = np.append(self._recent.ticks, ticks), np.vstack([self._recent.values, values])

@@ -29,8 +29,9 @@ from gridsentry.cases.live.source import Source
 from gridsentry.cases.live.tail import FileTail, Pipe
 from gridsentry.cases.live.text_feed import TextFeed
 from gridsentry.cases.recordings.api import kinds_or_instances, listed
-from gridsentry.cases.recordings.recording import kept_flags
+from gridsentry.cases.recordings.flags import kept_flags
 from gridsentry.cases.recordings.resampling import period_of
+from gridsentry.cases.recordings.settings import baseline_keys
 from gridsentry.cases.recordings.tag_map import Mapped, read_map
 from gridsentry.cases.scenario.monitors import build_monitors
 from gridsentry.cases.scenario.sections import at_key
@@ -56,7 +57,7 @@ def watch(
     state: str | PathLike[str],
     monitors: Sequence[str] | Iterable[Monitor] | Mapping[str, Monitor] | None = None,
     *,
-    baseline_steps: int | None = None,
+    baseline_steps: int | str | None = None,
     ignore: Sequence[str] = (),
     factors: Sequence[str] = (),
     grid: str | PathLike[str] | pandapowerNet | None = None,
@@ -80,7 +81,7 @@ def watch(
     kinds, instances = kinds_or_instances(monitors, overrides)
     is_named = isinstance(grid, str | PathLike)
     given = {
-        "baseline_steps": baseline_steps,
+        **baseline_keys(baseline_steps),
         "monitors": kinds,
         "ignore": listed(ignore),
         "meters.factors": listed(factors),
@@ -173,6 +174,7 @@ def _resumed(saved: Mapping[str, Any], folder: Path, learning: Learning, rebuild
     if not (own := saved.get(WATCH)) or not own["plan"]:
         return None
     snapshot, settings = restored(saved, folder), learning.settings
+    learning.rows_of_baseline = snapshot.settings["baseline_steps"]
     before, now = learnt_under(watch_settings({}, own["settings"])), learnt_under(settings)
     # A default that is now spelt out is no change.
     for key in ("baseline_steps", "step_seconds", *BUDGET_KEYS):
@@ -187,6 +189,8 @@ def _resumed(saved: Mapping[str, Any], folder: Path, learning: Learning, rebuild
     keywords: dict[str, Any] = {"keep_steps": settings.keep_steps} if settings.keep_steps else {}
     if settings.grid or learning.net is not None:
         site = learning.site(snapshot.channels)
+        if site.elements != snapshot.settings["elements"]:
+            raise refusal(folder, "settings", "its `grid` has other loads or units, or has them at other buses")
         keywords |= {"grid": site.model, "elements": site.elements, "locate": site.locate}
     return Sentry.resume(snapshot, folder, None if rebuilds else learning.monitors, **keywords)
 

@@ -13,8 +13,9 @@ from gridsentry.base.notes import Notes, note
 from gridsentry.cases.live.intake import MAX_GATHERED_READINGS, Intake
 from gridsentry.cases.live.plan import Plan, plan_of, steps_of
 from gridsentry.cases.live.settings import WatchSettings
+from gridsentry.cases.recordings.baseline import rows_of_duration
 from gridsentry.cases.recordings.playback import sentry_of, step_seconds_of
-from gridsentry.cases.recordings.site import Site, site_of
+from gridsentry.cases.recordings.site import Site, check_voltages, site_of
 from gridsentry.cases.recordings.tag_map import Mapped, tag_tables
 from gridsentry.cases.tables.table import Table
 from gridsentry.monitors.kinds import factors_of
@@ -49,10 +50,12 @@ class Learning:
     notes: Notes = field(default_factory=Notes)
     _sites: dict[tuple[str, ...], Site] = field(default_factory=dict)
     _problem: str = ""
+    # Those of a baseline that is given as a duration, as far as the feed has shown them.
+    rows_of_baseline: int = BASELINE_STEPS
 
     @property
     def baseline_steps(self) -> int:
-        return self.settings.baseline_steps or BASELINE_STEPS
+        return self.rows_of_baseline if self.settings.baseline else self.settings.baseline_steps or BASELINE_STEPS
 
     @property
     def factors(self) -> list[str]:
@@ -71,6 +74,8 @@ class Learning:
             head = intake.head()
             table, period = steps_of(head, self.settings)
             steps = len(table.values)
+            if self.settings.baseline:
+                self.rows_of_baseline = rows_of_duration(self.settings.baseline, table.time)
             plan, watched = plan_of(head, table, period, self.settings, self.tag_map, self.factors)
             draft = self._draft(plan, watched, intake.is_over)
         except InputError as error:
@@ -99,6 +104,8 @@ class Learning:
         is_stated = settings.alarm_budget_per_1000 or settings.alarm_budget_per_day
         if not is_stated and step_seconds and 1000 * step_seconds < SECONDS_PER_DAY:
             changes["alarm_budget_per_day"] = 1.0
+        if self.net is not None or settings.grid:
+            check_voltages(table.values)
         site = self.site(tuple(plan.channels))
         sentry = sentry_of(settings.model_copy(update=changes), self.monitors, table.values, step_seconds, site)
         return Draft(plan, table, sentry, site.tables | tag_tables(table), len(table.values) + is_over > baseline)

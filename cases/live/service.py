@@ -220,6 +220,7 @@ class Service:
 
     def _start(self, plan: Plan, sentry: Sentry, tables: dict[str, Any]) -> Aligner:
         self.plan, self.sentry, self._tables, settings = plan, sentry, tables, self._settings
+        self._alerts.tags = {name: plan.tags[column] for name, column in zip(plan.channels, plan.columns, strict=True)}
         self._silence.step_seconds = plan.period / SECOND * (plan.clock != "none")
         self._aligner = Aligner(plan, settings.ignore, self._counts, settings.wait_seconds, self._silence.patience)
         return self._aligner

@@ -10,7 +10,7 @@ import pandas as pd
 
 from gridsentry.base.errors import InputError
 from gridsentry.cases.recordings.playback import Playback
-from gridsentry.cases.recordings.settings import replay_settings
+from gridsentry.cases.recordings.settings import baseline_keys, replay_settings
 from gridsentry.cases.tables.read import Source
 from gridsentry.monitors.kinds import named_monitors
 from gridsentry.noise import NoiseSpec
@@ -25,7 +25,7 @@ def replay(
     recording: Source | Iterable[Source],
     monitors: Sequence[str] | Iterable[Monitor] | Mapping[str, Monitor] | None = None,
     *,
-    baseline_steps: int | None = None,
+    baseline_steps: int | str | None = None,
     truth: Source | None = None,
     ignore: Sequence[str] = (),
     factors: Sequence[str] = (),
@@ -42,7 +42,7 @@ def replay(
     sources = sources_of(recording, truth, tag_map)
     named_grid = isinstance(grid, str | PathLike)
     table: dict[str, Any] = {
-        "baseline_steps": baseline_steps,
+        **baseline_keys(baseline_steps),
         "ignore": listed(ignore),
         "resample": resample,
         "grid": str(grid) if named_grid else None,

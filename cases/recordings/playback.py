@@ -14,11 +14,12 @@ import pandas as pd
 
 from gridsentry.base.errors import InputError
 from gridsentry.base.notes import Notes, note, noted, warn
+from gridsentry.cases.recordings.baseline import default_rows, rows_of_duration, warn_of_unseen_days
 from gridsentry.cases.recordings.labels import read_truth
 from gridsentry.cases.recordings.own_run import with_run_defaults
 from gridsentry.cases.recordings.recording import read_recording
 from gridsentry.cases.recordings.settings import ReplaySettings
-from gridsentry.cases.recordings.site import Site, site_of
+from gridsentry.cases.recordings.site import Site, check_voltages, site_of
 from gridsentry.cases.recordings.tag_map import tag_tables
 from gridsentry.cases.scenario.monitors import build_monitors, resolved_tables
 from gridsentry.cases.scenario.sections import at_key
@@ -30,7 +31,6 @@ from gridsentry.protocol import Monitor
 from gridsentry.results.caveats import attach_notes
 from gridsentry.results.result import Result, attach_time
 from gridsentry.sentry import Sentry
-from gridsentry.settings import default_baseline_steps
 
 if TYPE_CHECKING:
     from pandapower import pandapowerNet
@@ -77,15 +77,16 @@ class Playback:
         self._values, self._time = recording.values.to_numpy(), recording.time
         self._tags = tag_tables(recording)
         baseline = (
-            settings.baseline_steps
+            (rows_of_duration(settings.baseline, self._time) if settings.baseline else settings.baseline_steps)
             or rows_before_fault(sources, options, self._time)
-            or default_baseline_steps(self.steps)
+            or default_rows(self.steps, self._time)
         )
         if baseline >= self.steps:
             raise InputError(
                 f"The baseline ({baseline:,} steps) leaves none of the recording's {self.steps:,} rows to watch. "
                 "Give a shorter --baseline, or a longer recording."
             )
+        warn_of_unseen_days(baseline, self._time)
         self._truth = None
         if (labels := settings.truth if truth is None else truth) is not None:
             self._truth, notes = read_truth(labels, recording, options)
@@ -95,13 +96,15 @@ class Playback:
         if settings.meters.factors and all(factors_of(monitor) is None for monitor in monitors.values()):
             warn(logger, "None of these monitors reads factors. Add --monitor ring to rank them.")
 
+        if net is not None or settings.grid:
+            check_voltages(recording.values)
         self._site = site_of(settings, net, monitors, list(recording.values))
         step_seconds = settings.step_seconds or step_seconds_of(self._time)
-        with_baseline = settings.model_copy(update={"baseline_steps": baseline})
-        self._sentry = sentry_of(with_baseline, monitors, recording.values, step_seconds, self._site, run_noise)
+        settings = settings.model_copy(update={"baseline_steps": baseline, "baseline": None})
+        self._sentry = sentry_of(settings, monitors, recording.values, step_seconds, self._site, run_noise)
         given = (Path(source).absolute() for source in (*sources, truth, tag_map) if isinstance(source, str | PathLike))
         self._inputs = (*given, *settings.input_files())
-        self._settings = settings.with_absolute_paths(Path()).model_copy(update={"baseline_steps": baseline})
+        self._settings = settings.with_absolute_paths(Path())
         # Only a replay of files can be repeated from its settings.
         self._scenario = None
         if not recordings:

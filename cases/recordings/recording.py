@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from gridsentry.base.errors import InputError, unknown
-from gridsentry.cases.phasor_names import BIT
+from gridsentry.cases.recordings.flags import kept_flags, with_checked_positions, without_flags
+from gridsentry.cases.recordings.holes import describe_holes
 from gridsentry.cases.recordings.resampling import period_of, resample
 from gridsentry.cases.recordings.rhythm import count_between_scans, has_close_rows, period_of_torn_scans
 from gridsentry.cases.recordings.tag_map import Mapped, apply_map, read_map
@@ -16,12 +17,9 @@ from gridsentry.cases.tables.options import TableOptions
 from gridsentry.cases.tables.read import Source, is_match, read_parts, without_columns
 from gridsentry.cases.tables.readings import Part
 from gridsentry.cases.tables.table import Table
-from gridsentry.channels import is_status, parse_channel
 
 _MOSTLY_FILLED = 0.8
 _TELLING_ROWS = 1000
-# With fewer, a meter may have read only 0 and 1 by chance.
-_TELLING_READINGS = 10
 
 
 def read_recording(
@@ -43,43 +41,19 @@ def read_recording(
     return mapped_table(in_rows(parts, period)[0], parts, tags, factors, ignore)
 
 
-def kept_flags(tags: Mapping[str, Mapped], factors: Collection[str]) -> list[str]:
-    """A true/false column is worth keeping as a status or as a possible cause."""
-    return [*factors, *(tag for tag, mapped in tags.items() if is_status(mapped.channel))]
-
-
 def mapped_table(
     table: Table, parts: Sequence[Part], tags: Mapping[str, Mapped], factors: Collection[str], ignore: Collection[str]
 ) -> Table:
     """`table` holds the `parts` in rows."""
-    if tags:
-        table = without_columns(apply_map(table, tags, factors), ignore)
-    elif 0 < len(flags := _flags_of(table, parts, factors)) < len(table.names):
-        left_out = table.left_out | dict.fromkeys(flags, "only 0 and 1")
-        table = replace(table, values=table.values.drop(columns=flags), left_out=left_out)
+    units = {name: unit for part in parts if isinstance(part, Table) for name, unit in part.units.items()}
+    table = replace(table, units=units, notes=(*table.notes, *describe_holes(table.time)))
+    table = without_columns(apply_map(table, tags, factors), ignore) if tags else without_flags(table, parts, factors)
+    table = with_checked_positions(table, tags)
     columns = [*table.values.columns, *table.left_out]
     for pattern in ignore:
         if not any(is_match(name, pattern) for name in columns):
             raise unknown("column to ignore", pattern, columns)
     return table
-
-
-def _flags_of(table: Table, parts: Sequence[Part], factors: Collection[str]) -> list[str]:
-    """A column of ones and zeros is a true/false column too, or even the label that a monitor is to find."""
-    first = table.values[:1].to_numpy().ravel()
-    return [
-        name
-        for name in table.values.columns[np.isin(first, (0, 1)) | np.isnan(first)]
-        if not (parse_channel(name) or name.endswith(f".{BIT}") or any(is_match(name, one) for one in factors))
-        if set(table.values[name].dropna().unique()) == {0, 1}
-        if sum(_count_readings(part, name) for part in parts if name in part.names) >= _TELLING_READINGS
-    ]
-
-
-def _count_readings(part: Part, name: str) -> int:
-    if isinstance(part, Table):
-        return int(part.values[name].count())
-    return int(np.count_nonzero(part.tags == part.names.index(name)))
 
 
 def in_rows(parts: list[Part], period: int | None) -> tuple[Table, int | None]:

@@ -69,7 +69,6 @@ def resample(feed: Feed, period: int) -> Table:
     time = feed.clock.times(np.arange(first, last + 1) * period)
     notes = [f"Resampled: a step every {period / SECOND:g} s, with each channel's last reading."]
     if is_local(time) and (skipped := _skipped_hours(nanoseconds(time), heard, period)).any():
-        notes.append(f"Summer time begins at {time[skipped.argmax()]}, so that hour has no steps.")
         block, silent, time = block[:, ~skipped], silent[~skipped], time[~skipped].reset_index(drop=True)
     if silent.any():
         notes.append(f"The whole feed is silent in {silent.sum():,} steps, first at {time[silent.argmax()]}: gaps.")

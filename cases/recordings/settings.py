@@ -24,6 +24,8 @@ class ReplaySettings(Monitoring):
     """Saved as the run folder's scenario.toml, from which `gridsentry replay` repeats the run."""
 
     recordings: list[str] = Field(default_factory=list)
+    # In the place of `baseline_steps`, a duration such as "14d".
+    baseline: str | None = None
     truth: str | None = None
     map: str | None = None
     resample: str | None = None
@@ -52,6 +54,13 @@ class ReplaySettings(Monitoring):
         files = {"truth": self.truth, "map": self.map, "grid": self.grid if is_grid_file(self.grid or "") else None}
         changed = {key: absolute(name) for key, name in files.items() if name}
         return self.model_copy(update={**changed, "recordings": list(map(absolute, self.recordings))})
+
+
+def baseline_keys(given: int | str | None) -> dict[str, int | str]:
+    """The setting for a baseline that is given in rows, or as a duration."""
+    if isinstance(given, str) and not given.strip().lstrip("-").isdecimal():
+        return {"baseline": given}
+    return {} if given is None else {"baseline_steps": int(given) if isinstance(given, str) else given}
 
 
 def replay_settings(table: Mapping[str, Any], overrides: Mapping[str, Any]) -> ReplaySettings:

@@ -15,8 +15,9 @@ from gridsentry.base.notes import warn
 from gridsentry.cases.grids import load_grid
 from gridsentry.cases.grids.feeders import feeder_path, is_feeder
 from gridsentry.cases.recordings.settings import ReplaySettings
-from gridsentry.channels import parse_channel
+from gridsentry.channels import measure_of, parse_channel
 from gridsentry.protocol import Monitor
+from gridsentry.settings import BASELINE_STEPS
 
 if TYPE_CHECKING:
     from pandapower import pandapowerNet
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
     from gridsentry.simulation.engine import Engine
 
 logger = logging.getLogger(__name__)
+
+# No grid runs at such a voltage.
+ABSURD_PU = 2.0
 
 
 @dataclass(frozen=True)
@@ -110,7 +114,19 @@ def model_of(settings: ReplaySettings, net: pandapowerNet) -> GridModel:
     return grid_model(net, settings.model_error, settings.seed, **_options(settings))
 
 
+def check_voltages(readings: pd.DataFrame) -> None:
+    """One meter in the wrong unit is the audit's to find. With most of them so, nothing fits the grid."""
+    usual = readings[[name for name in readings if measure_of(name) == "vm_pu"]][:BASELINE_STEPS].median().dropna()
+    if 2 * len(absurd := usual[usual > ABSURD_PU]) > len(usual):
+        raise InputError(
+            f"{absurd.index[0]} reads about {absurd.iloc[0]:.4g}, and should be near 1. If the voltages are in kV, "
+            "give each a `scale` of 1 / its rated kV in the map, such as 0.05 for 20 kV."
+        )
+
+
 def check_channels(net: pandapowerNet, names: Sequence[str]) -> None:
+    from gridsentry.simulation.phases import BRANCH_SIDES
+
     channels = {name: channel for name in names if (channel := parse_channel(name)) and channel.table in net}
     if not channels:
         raise InputError(
@@ -122,3 +138,7 @@ def check_channels(net: pandapowerNet, names: Sequence[str]) -> None:
         if channel.number not in rows and str(channel.number) not in rows:
             problem = unknown(channel.table, channel.number, list(rows))
             raise InputError(f"The column {name!r} does not fit the grid; numbers are pandapower's indices. {problem}")
+        sides = BRANCH_SIDES.get(channel.table, ())
+        if sides and channel.measure in ("p_mw", "q_mvar") and channel.side not in sides:
+            ends = [f"{channel.element}.{channel.measure.replace('_', f'_{side}_')}" for side in sides]
+            raise InputError(f"The column {name!r} names no end of its branch. Call it {' or '.join(ends)}.")

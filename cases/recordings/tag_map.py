@@ -17,7 +17,7 @@ from gridsentry.cases.tables.read import Source, read_cells
 from gridsentry.cases.tables.table import Table, listed
 from gridsentry.channels import parse_channel
 from gridsentry.results.csv_files import unguarded
-from gridsentry.results.places import TAGS
+from gridsentry.results.places import TAGS, Unit
 
 _TAG_NAMES = ("tag", "tag name", "column", "point", "signal", "name")
 _SCALE_NAMES = ("scale", "scaling", "factor", "multiplier")
@@ -94,12 +94,20 @@ def apply_map(table: Table, tag_map: Mapping[str, Mapped], kept: Collection[str]
     absent = [tag for tag in tag_map if tag.casefold() not in by_spelling and tag not in left_out]
     notes = [f"In the map, but not in the recording: {listed(absent)}."] if absent else []
     tags = {mapped.channel: name for name, mapped in found.items() if mapped.channel not in ("", name)}
-    return replace(table, values=pd.DataFrame(columns), left_out=left_out, notes=(*table.notes, *notes), tags=tags)
+    units = {name: unit for name, unit in table.units.items() if name not in found and name not in targets}
+    for name in found.keys() & table.units.keys():
+        units[found[name].channel] = Unit(table.units[name].name, found[name].gain, found[name].offset)
+    notes = [*table.notes, *notes]
+    return replace(table, values=pd.DataFrame(columns), left_out=left_out, notes=tuple(notes), tags=tags, units=units)
 
 
 def tag_tables(recording: Table) -> dict[str, pd.DataFrame]:
-    """For a result's `tables`, so that its report can call each channel by the user's own tag."""
-    return {TAGS: pd.DataFrame(recording.tags.items(), columns=["channel", "tag"])} if recording.tags else {}
+    """For a result's `tables`, so that its report can give each channel the user's own tag and unit."""
+    tags, units = recording.tags, recording.units
+    known = {*tags, *units}
+    rows = [(name, tags.get(name, name), *units.get(name, Unit(""))) for name in recording.names if name in known]
+    table = pd.DataFrame(rows, columns=["channel", "tag", "unit", "gain", "offset"])
+    return {TAGS: table if units else table[["channel", "tag"]]} if rows else {}
 
 
 def _numbers(cells: Cells, names: Collection[str], default: float, options: TableOptions) -> Floats:

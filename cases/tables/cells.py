@@ -44,6 +44,16 @@ class Cells:
     # The decimal marks that the file's numbers prove; None until that is known.
     decimal_marks: set[str] | None = None
     notes: list[str] = field(default_factory=list)
+    # From a row of units below the names.
+    units: dict[str, str] = field(default_factory=dict)
+    # For each word that stands for a gap: its place among the notes, and the columns that hold it.
+    gap_words: dict[str, tuple[int, list[str]]] = field(default_factory=dict)
+
+    def note_gap_word(self, name: str, word: str) -> None:
+        """One note for a word, however many columns hold it."""
+        place, names = self.gap_words.setdefault(word, (len(self.notes), []))
+        names.append(name)
+        self.notes[place : place + 1] = [f"In {listed(names)}, words such as {word!r} are gaps."]
 
     def error(self, row: SupportsInt, name: str, problem: str) -> InputError:
         """The error for one cell; `problem` continues a sentence that starts with its value."""

@@ -67,6 +67,7 @@ def read_delimited(path: Path, options: TableOptions, known_names: Collection[st
         separator=separator,
         decimal_marks={mark} if numeric and _proves(body, mark) else None,
         notes=layout.notes + parser.notes,
+        units=dict(zip(names, layout.units, strict=False)),
     )
 
 

@@ -1,7 +1,7 @@
 """Find the header among a table's first rows, below any titles and above any units."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import accumulate, zip_longest
 from typing import NamedTuple
 
@@ -27,6 +27,8 @@ class Layout(NamedTuple):
     # Rows above the data, and what became of them.
     skipped: int
     notes: list[str]
+    # What a row of units says for each column; empty where it says nothing.
+    units: Sequence[str] = ()
 
 
 def is_datum(cell: str) -> bool:
@@ -60,7 +62,9 @@ def find_layout(rows: list[Row], header_line: int | None, known_names: Collectio
     if last + 1 < len(head) and (_is_units(head[last + 1]) or _is_rule(head[last + 1])):
         last += 1
     notes = [f"The header is line {chosen + 1}; the data start below line {last + 1}."] if last else []
-    return Layout(header, last + 1, notes)
+    unit_rows = [rows[number] for number in range(block[0], last + 1) if number != chosen and _is_units(head[number])]
+    units = [cell.strip("[]()-= ") if _UNIT.fullmatch(cell) else "" for cell in next(iter(unit_rows), ())]
+    return Layout(header, last + 1, notes, units)
 
 
 def _body(rows: list[Row]) -> list[Row]:

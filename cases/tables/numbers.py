@@ -39,8 +39,9 @@ _RESPELLINGS = (
     (r'^"(.*)"$', r"\1"),
 )
 _WITH_UNIT = r"^(?P<number>[-+]?[\d.,]*\d) ?(?P<unit>[\p{L}%°][\p{L}/.]*)$"
-_TRUE = ("true", "yes", "on", "closed", "wahr")
-_FALSE = ("false", "no", "off", "open", "falsch")
+# With the positions of a switch in German, French, Spanish, Italian and Dutch.
+_TRUE = ("true", "yes", "on", "closed", "close", "wahr", "ein", "geschlossen", "fermé", "cerrado", "chiuso", "dicht")
+_FALSE = ("false", "no", "off", "open", "opened", "falsch", "aus", "offen", "ouvert", "abierto", "aperto")
 
 
 def matches(text: Column, pattern: str) -> Column:
@@ -110,7 +111,7 @@ def to_numbers(cells: Cells, name: str, options: TableOptions, *, required: bool
         remedy = "Correct it." if required else "Correct it, empty the cell, or leave the column out."
         raise cells.error(first_row(wrong), name, f"is not a number like the others. {remedy}")
     if not numeric.all():
-        cells.notes.append(f"In {name!r}, words such as {spellings[int(np.argmin(numeric))].as_py()!r} are gaps.")
+        cells.note_gap_word(name, spellings[int(np.argmin(numeric))].as_py())
     digits = pc.replace_substring(pc.if_else(numeric, spellings, None), "," if mark == "." else ".", "")
     return np.append(_floats(pc.replace_substring(digits, ",", ".")), np.nan)[codes]
 

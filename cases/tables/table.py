@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gridsentry.base.arrays import Flags
+from gridsentry.results.places import Unit
 
 # A wide file may leave out thousands of columns for one reason.
 NAMES_LISTED = 8
@@ -26,6 +27,8 @@ class Table:
     bad: dict[str, Flags] = field(default_factory=dict)
     # The name in the file of each column that a map has renamed.
     tags: dict[str, str] = field(default_factory=dict)
+    # The unit in the file of each column that states one.
+    units: dict[str, Unit] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:

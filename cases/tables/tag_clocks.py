@@ -162,7 +162,7 @@ def _part(cells: Cells, names: list[str]) -> Cells:
         stem if (is_long or names_a_time(stem)) and stems.count(stem) == 1 else name: cells.columns[name]
         for stem, name in zip(stems, names, strict=True)
     }
-    part = replace(cells, columns=columns, notes=list(cells.notes))
+    part = replace(cells, columns=columns, notes=list(cells.notes), gap_words={})
     # A spreadsheet pads the shorter columns with nothing, or with words such as #N/A.
     filled = [pc.match_substring_regex(one, r"\d") if is_text(one) else one.is_valid() for one in columns.values()]
     part.drop_rows(~np.any(list(map(mask, filled)), axis=0))

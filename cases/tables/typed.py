@@ -50,7 +50,8 @@ def read_workbook(path: Path, options: TableOptions, known_names: Collection[str
     notes = layout.notes
     if len(names) > 1 and options.sheet is None:
         notes.append(f"Read the largest sheet, {sheet.name!r}; choose another with --set tables.sheet=NAME.")
-    return Cells(str(path), columns, np.arange(layout.skipped, len(rows)) + 1, "row", notes=notes)
+    units = dict(zip(columns, layout.units, strict=False))
+    return Cells(str(path), columns, np.arange(layout.skipped, len(rows)) + 1, "row", notes=notes, units=units)
 
 
 def read_parquet(path: Path) -> Cells:

@@ -16,6 +16,7 @@ from gridsentry.cases.tables.table import Table
 from gridsentry.cases.tables.time_column import is_counter, names_a_time
 from gridsentry.cases.tables.times import holds_times
 from gridsentry.channels import is_status
+from gridsentry.results.places import Unit
 
 
 def wide_table(
@@ -58,8 +59,9 @@ def wide_table(
         for row in block:
             row[:] = row[order]
     bad = {name: flags[order] for name, flags in bad.items() if flags.any()}
+    units = {name: Unit(cells.units[name]) for name in names if cells.units.get(name)}
     readings = pd.DataFrame(block.T, columns=names, copy=False)
-    return Table(cells.source, readings, time, left_out, tuple(cells.notes), bad)
+    return Table(cells.source, readings, time, left_out, tuple(cells.notes), bad, units=units)
 
 
 def _meter(cells: Cells, name: str, options: TableOptions, *, wanted: bool, timed: bool) -> Floats | str:
@@ -94,6 +96,4 @@ def _time_order(time: pd.Series, notes: list[str]) -> slice | np.ndarray:
         notes.append("The rows were not in time order, and have been sorted.")
     if repeats := np.count_nonzero(steps == 0):
         notes.append(f"{repeats:,} rows have the time of the row before.")
-    elif len(steps) and (holes := np.count_nonzero(steps > 1.5 * np.median(steps[:10_000]))):
-        notes.append(f"The time skips ahead {holes:,} times.")
     return order if in_order else np.arange(len(time))[order][np.argsort(ticks, kind="stable")]

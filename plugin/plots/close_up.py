@@ -4,7 +4,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from gridsentry.base.errors import InputError, unknown
-from gridsentry.channels import unit_of
 from gridsentry.plots import style
 from gridsentry.plots.room import Room
 from gridsentry.plots.step_axis import span_steps
@@ -34,11 +33,12 @@ def plot_close_up(result: Result, detection: int = 0, channel: str | None = None
         raise unknown("channel", channel, list(result.measurements))
     ax = style.axes(ax)
     style.shade_truth(ax, result, steps)
-    style.draw_series(ax, around[channel], color=style.GREY)
+    places = Places(result.tables)
+    tag, unit = places.tag(channel), places.unit(channel)
+    style.draw_series(ax, unit.reading(around[channel]), color=style.GREY)
     ax.axvline(found["start"], color=style.ALARM, linewidth=1, zorder=1.5, label="alarm raised")
-    tag = Places(result.tables).tag(channel)
     ax.set_title(role + style.plain(tag, style.name_width(ax) + 12), loc="left", fontsize=Room.of(ax).font_size)
-    ax.set_ylabel(unit_of(channel) or "reading")
+    ax.set_ylabel(style.plain(unit.name) or "reading")
     ax.ticklabel_format(axis="y", useOffset=False)
     span_steps(ax, result, steps)
     return ax

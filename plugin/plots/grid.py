@@ -21,6 +21,8 @@ from gridsentry.results.result import Result
 MAX_NUMBERED_BUSES, MAX_LABELLED_PLACES = 60, 20
 # A panel of a figure has room for fewer buses' numbers, and for fewer elements' names beside the events' numbers.
 PANEL_NUMBERED_BUSES, PANEL_NAMED_PLACES = 15, 3
+# On a grid of so few buses, their names stand in the place of their numbers, if none is longer than this.
+MAX_NAMED_BUSES, MAX_NAME_LENGTH = 30, 20
 # Labels closer than this share of the grid's extent would cover each other.
 LABEL_REACH = 0.03
 # An open switch is drawn this far along its branch.
@@ -48,6 +50,11 @@ class GridMap:
         idle = switches[(switches["element"] == switches["branch"]) & ~switches["branch"].isin(branches["element"])]
         branches = pd.concat([branches, idle[list(branches)]], ignore_index=True) if len(idle) else branches
         self._buses = buses["element"].tolist()
+        self._numbers = [bus.removeprefix("bus.") for bus in self._buses]
+        names = buses["name"].fillna("").astype(str)
+        has_names = len(buses) <= MAX_NAMED_BUSES and names.str.len().max() <= MAX_NAME_LENGTH
+        # A name that is only a number would pass for the index.
+        self._names = names.where(names.map(lambda name: has_names and any(map(str.isalpha, name))), self._numbers)
         self._positions = bus_positions(buses, branches)
         rows = {bus: row for row, bus in enumerate(self._buses)}
         self._branches = branches["element"]
@@ -59,7 +66,7 @@ class GridMap:
         self._between |= dict(zip(self._branches, map(tuple, self._ends.tolist()), strict=True))
 
     def draw(self, ax: Axes) -> None:
-        """Draw the buses and branches in grey, with the buses' numbers on a small grid. Open ones are dashed."""
+        """Draw the buses and branches in grey, with names or numbers on a small grid. Open ones are dashed."""
         room = Room.of(ax)
         size = room.mark_scale * float(np.clip(40 / np.sqrt(len(self._buses)), 1, 5))
         look: dict[str, Any] = {"color": "#AAB1B9", "linewidth": min(1, size / 2)}
@@ -73,8 +80,8 @@ class GridMap:
         ax.plot(*self._positions.T, linestyle="", marker="o", markersize=size, markeredgewidth=0, color=style.GREY)
         if len(self._buses) <= (PANEL_NUMBERED_BUSES if room.is_panel else MAX_NUMBERED_BUSES):
             numbers: dict[tuple[float, ...], list[str]] = {}
-            for bus, point in zip(self._buses, self._positions, strict=True):
-                numbers.setdefault(tuple(point), []).append(bus.removeprefix("bus."))
+            for bus, point in zip(self._numbers if room.is_panel else self._names, self._positions, strict=True):
+                numbers.setdefault(tuple(point), []).append(style.plain(bus))
             for place, there in numbers.items():
                 _label(ax, ", ".join(there), place, (-5, -5), ha="right", va="top", color=style.GREY)
         ax.set_aspect("equal", adjustable="datalim")

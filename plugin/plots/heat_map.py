@@ -7,9 +7,9 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import BoundaryNorm, ListedColormap
+from scipy.special import ndtri
 
 from gridsentry.base.arrays import Floats, Integers
-from gridsentry.base.gaussian import MAD_TO_DEVIATION
 from gridsentry.channels import parse_channel
 from gridsentry.plots import style
 from gridsentry.plots.room import Room
@@ -20,7 +20,7 @@ from gridsentry.results.result import Result
 
 # Each cell gets about two pixels on a page, so that a spike's cell cannot be scaled away.
 MAX_COLUMNS, MAX_ROWS = 340, 120
-MAX_NAMED_ROWS = 32
+MAX_NAMED_ROWS = 64
 # The bands' edges double, so that a spike stands out on a channel that has drifted.
 LEVELS = np.array([-16, -8, -4, -2, -1, 1, 2, 4, 8, 16])
 PANEL_LEVELS = np.array([-16, -4, -1, 1, 4, 16])
@@ -30,12 +30,16 @@ NOISE_SHARE = 0.01
 SHADES = (0, 0.07, 0.14, 0.23, 0.35, 0.5, 0.65, 0.77, 0.86, 0.93, 1.0)
 # Enough steps to tell a channel's usual value and spread.
 REFERENCE_ROWS = 200
+# The spread is that of a Gaussian which has this share of the readings within the same distance.
+SPREAD_SHARE = 0.9
+# The daily cycle is taken out if the baseline has seen each slot of the day, in minutes, on so many days.
+SLOT_MINUTES, LEAST_DAYS = 15, 4
 
 
 def plot_heat_map(result: Result, ax: Axes | None = None) -> Axes:
     """Each channel's distance from its baseline, in standard deviations. A cell shows the farthest that it covers."""
     steps, names = style.steps_of(result), list(result.measurements)
-    values = result.measurements.to_numpy(float)
+    values = _less_daily_cycle(result)
     order, groups = _by_quantity(names)
     centre, spread = usual_values(values, style.baseline_rows(result) or len(values))
     low, high = ((extreme - centre)[:, order].T / spread[order, None] for extreme in _extremes(values, steps))
@@ -70,6 +74,27 @@ def plot_heat_map(result: Result, ax: Axes | None = None) -> Axes:
     return ax
 
 
+def _less_daily_cycle(result: Result) -> Floats:
+    """The readings less the baseline's median at that time of day, so that a usual peak is not the reddest part.
+
+    Weekends have a cycle of their own if the baseline holds enough of them.
+    """
+    readings, rows = result.measurements, style.baseline_rows(result)
+    time = None if result.time is None else result.time.reindex(readings.index)
+    if time is None or time.dtype.kind != "M" or time.isna().any():
+        return readings.to_numpy(float)
+    days = time[:rows].dt.normalize().drop_duplicates()
+    if len(days) <= LEAST_DAYS:
+        return readings.to_numpy(float)
+    slots = (60 * time.dt.hour + time.dt.minute) // SLOT_MINUTES
+    is_weekend = (time.dt.dayofweek > 4) & ((days.dt.dayofweek > 4).sum() >= LEAST_DAYS)
+    kinds = 2 * slots + is_weekend
+    groups = readings[:rows].groupby(kinds[:rows])
+    # A median of few readings would follow their noise.
+    cycle = groups.median().where(groups.count() >= LEAST_DAYS - 1).reindex(kinds).fillna(readings[:rows].median())
+    return readings.to_numpy(float) - cycle.fillna(0).to_numpy(float)
+
+
 def usual_values(values: Floats, reference_rows: int) -> tuple[Floats, Floats]:
     """Each column's centre and spread in its first rows, unmoved by outliers; in all rows where those are gaps."""
     sample = values[_first_of_bins(reference_rows, REFERENCE_ROWS)]
@@ -80,19 +105,21 @@ def usual_values(values: Floats, reference_rows: int) -> tuple[Floats, Floats]:
         for column in np.flatnonzero(np.isnan(sample).all(axis=0)):
             read = values[~np.isnan(values[:, column]), column][: len(sample)]
             sample[: len(read), column] = read
-    centre = _medians(sample)
+    centre = _quantiles(sample, 0.5)
     distance = np.abs(sample - centre)
-    spread = MAD_TO_DEVIATION * _medians(distance)
+    # Not the median distance, which on a solar feeder is that of the nights.
+    spread = _quantiles(distance, SPREAD_SHARE) / ndtri((1 + SPREAD_SHARE) / 2)
     floor = ROUNDING * np.fmax(np.abs(centre), 1e-3)
     # Coarse meters read one value most of the time.
     deviation = np.sqrt(np.nansum(distance**2, axis=0) / len(sample))
     return centre, np.fmax(np.where(spread > floor, spread, deviation), floor)
 
 
-def _medians(sample: Floats) -> Floats:
-    """Without the gaps, which sort last; `nanmedian` is slower, and warns of empty columns."""
+def _quantiles(sample: Floats, share: float) -> Floats:
+    """Without the gaps, which sort last; `nanquantile` is slower, and warns of empty columns."""
     ordered, known, columns = np.sort(sample, axis=0), (~np.isnan(sample)).sum(axis=0), np.arange(sample.shape[1])
-    return (ordered[(known - 1) // 2, columns] + ordered[known // 2, columns]) / 2
+    below, above = (rounded(share * (known - 1)).astype(int) for rounded in (np.floor, np.ceil))
+    return (ordered[below, columns] + ordered[above, columns]) / 2
 
 
 def _first_of_bins(count: int, bins: int) -> Integers:

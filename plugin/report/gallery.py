@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from gridsentry import plots
 from gridsentry.monitors.kinds import MONITOR_KINDS
 from gridsentry.plots.close_up import steps_around
+from gridsentry.plots.heat_map import MAX_NAMED_ROWS
 from gridsentry.plots.room import legend_above
 from gridsentry.plots.score import draw_score
 from gridsentry.plots.step_axis import label_steps
@@ -62,7 +63,8 @@ class Gallery:
             "Each cell shows the reading farthest from the channel's usual value in the baseline, so a spike of one "
             "step stays visible. Grey is missing." + (" ▼ marks an event's start." if len(self._result.truth) else "")
         )
-        height = min(4.4, 2.3 + 0.1 * self._result.measurements.shape[1])
+        channels = self._result.measurements.shape[1]
+        height = 2.3 + 0.1 * channels if channels <= MAX_NAMED_ROWS else 4.4
         return self._draw("All channels", partial(plots.plot_heat_map, self._result), caption, (WIDTH, height))
 
     def grid(self) -> list[Picture]:
@@ -143,7 +145,7 @@ def _draw_timeline(result: Result, incidents: Sequence[Incident], ax: Axes) -> N
 
 
 def _draw_grid(result: Result, numbers: Mapping[int, int], ax: Axes) -> None:
-    plots.plot_grid(result, ax=ax, labels={row: str(number) for row, number in numbers.items()})
+    plots.plot_grid(result, ax=ax, labels={row: f"#{number}" for row, number in numbers.items()})
 
 
 def _draw_close_up(result: Result, row: int, above: Axes, below: Axes) -> None:

@@ -58,6 +58,16 @@ class Evidence:
         """The readings from just before a step until just after; no rows if the step is no longer held."""
         return self._read(*self._onset(step), channels)
 
+    def start_of_loss(self, step: int, channels: list[str]) -> int:
+        """The first step of the run up to `step` in which none of these meters brought anything new."""
+        row = int(self._steps.searchsorted(step))
+        if not channels or row == len(self._steps) or self._steps[row] != step:
+            return step
+        first = max(0, row - USUAL_ROWS)
+        held = pd.DataFrame(self._read(first, row + 1, channels)).ffill()
+        news = np.flatnonzero((held.notna() & (held != held.shift())).any(axis=1))
+        return int(self._steps[min(first + news.max(initial=0) + 1, row)])
+
     def _read(self, first: int, stop: int, channels: list[str]) -> Floats:
         return self._values[first:stop, [self._columns[name] for name in channels]]
 

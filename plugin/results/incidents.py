@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -23,8 +24,9 @@ SAME_ONSET_STEPS = 3
 # A false alarm mostly stays under this many times the threshold, and is over within these steps. A slow change
 # scores no higher, but lasts.
 FAINT_STRENGTH, FAINT_STEPS = 1.5, 20
-# Below this voltage, in pu, the supply counts as interrupted (IEEE 1159).
+# Below this share of the voltage, the supply counts as interrupted (IEEE 1159).
 INTERRUPTED_PU = 0.1
+_VOLTS = ("V", "kV")
 _DAMAGE = ("line_fault", "line_trip", "generator_trip", "line_overheating", "stealth_attack")
 
 
@@ -78,8 +80,8 @@ class Incident:
 
     alarms: list[Alarm]
     returns: list[Alarm]
-    # A voltage meter that fell to nothing.
-    dead_channel: str | None = None
+    # The voltage meters that fell to nothing.
+    dead_channels: Sequence[str] = ()
     # The incident that ended at the very step at which this one began.
     follows: Incident | None = None
 
@@ -103,13 +105,16 @@ class Incident:
     @property
     def gravity(self) -> Gravity:
         lead = self.lead
+        # A diagnosis takes for granted that something happened, so its probability says nothing against chance.
+        is_clear = len(self.monitors) > 1 or not self.strength < FAINT_STRENGTH
+        lasts = lead.found["stop"] is None or lead.found["stop"] - self.start >= FAINT_STEPS
+        if not (is_clear or lasts or self.dead_channels):
+            return Gravity.FAINT
         if lead.diagnosis == "bad_data" and lead.probability >= 0.5:
             return Gravity.METER
         # A probability is low wherever few meters leave the place in doubt, so strength and witnesses count too.
-        is_clear = lead.probability >= 0.5 or len(self.monitors) > 1 or not self.strength < FAINT_STRENGTH
-        if self.dead_channel or (lead.diagnosis in _DAMAGE and is_clear):
-            return Gravity.DAMAGE
-        return Gravity.CHANGE if is_clear or lead.end - self.start >= FAINT_STEPS else Gravity.FAINT
+        is_damage = lead.diagnosis in _DAMAGE and (is_clear or lead.probability >= 0.5)
+        return Gravity.DAMAGE if is_damage or self.dead_channels else Gravity.CHANGE
 
 
 def incidents(result: Result) -> list[Incident]:
@@ -129,9 +134,9 @@ def incidents(result: Result) -> list[Incident]:
             before = next((one for one in latest if _ends_at(one.lead, alarm.start) and not alarm.is_loss), None)
             found.append(Incident([alarm], [], follows=before))
             current.append(found[-1])
-    voltages = [name for name in evidence.meters if measure_of(name) == "vm_pu"]
+    voltages = [name for name in evidence.meters if measure_of(name) == "vm_pu" or places.unit(name).name in _VOLTS]
     for one in found:
-        one.dead_channel = _dead_channel(one.start, voltages, evidence)
+        one.dead_channels = _dead_channels(one.start, voltages, evidence)
     end = result.scores.index[-1] if len(result.scores) else 0
 
     def rank(one: Incident) -> tuple[float, ...]:
@@ -207,10 +212,15 @@ def _same_place(one: Alarm, other: Alarm, places: Places) -> bool:
     )
 
 
-def _dead_channel(step: int, voltages: list[str], evidence: Evidence) -> str | None:
+def _dead_channels(step: int, voltages: list[str], evidence: Evidence) -> list[str]:
     readings = evidence.around(step, voltages)
-    died = (readings[:1] > INTERRUPTED_PU) & (np.abs(readings) < INTERRUPTED_PU)
-    return voltages[died.any(axis=0).argmax()] if died.any() else None
+    if len(readings) < 2:
+        return []
+    # A meter in volts has no rating here, so it goes by what it read before, if that was steady and so no noise.
+    is_steady = np.abs(readings[1:2] - readings[:1]) < INTERRUPTED_PU**2 * readings[:1]
+    rated = np.where([measure_of(name) == "vm_pu" for name in voltages], 1, np.where(is_steady, readings[:1], np.nan))
+    died = (readings[:1] > INTERRUPTED_PU * rated) & (np.abs(readings) < INTERRUPTED_PU * rated)
+    return [voltages[column] for column in np.flatnonzero(died.any(axis=0))]
 
 
 def _or_zero(strength: float) -> float:

@@ -12,6 +12,7 @@ from gridsentry.channels import TAP_QUANTITIES, NameLists, element_of, is_set_po
 from gridsentry.results.clock import Clock
 from gridsentry.results.evidence import CLEAR_JUMP, Evidence
 from gridsentry.results.incidents import Alarm, Gravity, Incident, incidents
+from gridsentry.results.places import Unit
 from gridsentry.results.result import Result
 from gridsentry.results.verdicts import NAMES_SHOWN, event_text
 
@@ -82,6 +83,9 @@ class Narrative:
 
     def _when(self, incident: Incident) -> str:
         found, clock, start = incident.lead.found, self._clock, incident.start
+        if incident.lead.is_loss:
+            # It takes a monitor some steps to be sure of a loss.
+            start = self._evidence.start_of_loss(start, self._lost_meters(incident.lead))
         moment = _capital(clock.moment(start))
         if found["stop"] is None:
             last = self._result.scores.index[-1]
@@ -97,9 +101,11 @@ class Narrative:
             yield self._loss(lead)
             return
         if lead.diagnosis:
-            yield self._cause(lead)
-        elif incident.dead_channel:
+            yield self._cause(lead, incident.gravity == Gravity.FAINT)
+        elif incident.dead_channels:
             yield "A loss of supply, or else a failed voltage meter."
+        if len(incident.dead_channels) > 1:
+            yield f"Without voltage: {_some(list(dict.fromkeys(map(self._places.station, incident.dead_channels))))}."
         reading = self._reading(incident)
         if reading:
             yield reading
@@ -107,6 +113,9 @@ class Narrative:
         if not lead.diagnosis and not (reading and set(self._names(lead)) <= set(map(element_of, lead.channels[:1]))):
             yield f"Place: {where}." if (where := self._where(lead)) else "The monitor names no place."
         yield from self._operations(incident)
+
+    def _lost_meters(self, alarm: Alarm) -> list[str]:
+        return self._evidence.blamed(None, alarm.found["element"]) if self._names(alarm) else self._evidence.meters
 
     def _loss(self, alarm: Alarm) -> str:
         names, count = self._names(alarm), int(alarm.found["size"])
@@ -116,7 +125,7 @@ class Narrative:
             return f"{self._places.meter(names[0])} was silent or frozen."
         return f"{count:,} meters were silent or frozen: {_some([self._places.tag(name) for name in names])}."
 
-    def _cause(self, alarm: Alarm) -> str:
+    def _cause(self, alarm: Alarm, is_faint: bool = False) -> str:
         found, diagnosis = alarm.found, str(alarm.diagnosis)
         cause, size = _CAUSES.get(diagnosis, diagnosis.replace("_", " ")), found["size"]
         if size:
@@ -125,15 +134,17 @@ class Narrative:
                 more, less = ("more", "less") if size > 0 else ("less", "more")
                 cause = f"{amount} {more} load or {less} generation"
             elif diagnosis == "bad_data":
-                cause = f"a meter reading {amount} too {'high' if size > 0 else 'low'}"
+                size, unit = self._in_own_unit(next(iter(self._names(alarm)), ""), size, found["unit"])
+                cause = f"a meter reading {_amount(abs(size), unit)} too {'high' if size > 0 else 'low'}"
             else:
                 cause += f" of {_amount(size, found['unit'])}"
         if found["phase"]:
             cause += f" on phase {found['phase']}"
-        if found["probability"] is not None:
+        if found["probability"] is not None and not is_faint:
             cause += f" ({found['probability']:.0%} sure)"
         where = self._where(alarm)
-        return f"{'Probably' if alarm.probability >= 0.5 else 'Perhaps'} {cause}{': ' * bool(where)}{where}."
+        is_probable = alarm.probability >= 0.5 and not is_faint
+        return f"{'Probably' if is_probable else 'Perhaps'} {cause}{': ' * bool(where)}{where}."
 
     def _where(self, alarm: Alarm) -> str:
         found, names, name_of = alarm.found, self._names(alarm), self._places.name
@@ -143,21 +154,22 @@ class Narrative:
             return f"{_some(list(map(name_of, names)))} together"
         along = "" if found["position"] is None else f", {found['position']:.0%} of the way along"
         if place := found.get("place"):
-            return f"{place} ({'most likely ' * (len(names) > 1)}{self._places.tag(names[0])}{along})"
+            return f"{place} ({'most likely ' * (len(names) > 1)}{self._places.label(names[0])}{along})"
         others = name_of(names[1]) if len(names) == 2 else f"one of {len(names) - 1:,} other places"
         return name_of(names[0]) + along + (f", or else {others}" if names[1:] else "")
 
     def _reading(self, incident: Incident) -> str:
         """What the meter that is most to blame has read; without one, a meter that visibly jumped."""
         lead = incident.lead
-        if incident.dead_channel:
-            return self._jump(incident.start, incident.dead_channel)
+        if incident.dead_channels:
+            return self._jump(incident.start, incident.dead_channels[0])
         plain = [one for one in incident.alarms if one.channels and not one.diagnosis and one.found["size"] is not None]
         # A size in another unit is that of the cause, and not of the meter.
         if sized := [one for one in plain if (one.found["unit"] or "") == unit_of(one.channels[0])]:
             return self._deviation(lead if lead in sized else sized[0])
         if lead.diagnosis == "bad_data":
-            return ""
+            jumps = self._evidence.jumps(incident.start, lead.channels[:1])
+            return self._jump(incident.start, lead.channels[0]) if jumps.max() > CLEAR_JUMP else ""
         blamed = list(dict.fromkeys(name for one in (lead, *incident.alarms) for name in one.channels))
         jumps = self._evidence.jumps(incident.start, blamed or self._evidence.meters_near(lead.found["element"]))
         if jumps.max() > CLEAR_JUMP:
@@ -165,16 +177,22 @@ class Narrative:
         return f"It shows most in {self._places.meter(blamed[0])}." if blamed else ""
 
     def _deviation(self, alarm: Alarm) -> str:
-        channel, size, unit = alarm.channels[0], alarm.found["size"], alarm.found["unit"]
-        text = f"{self._places.meter(channel)} read {_amount(abs(size), unit)} {'more' if size > 0 else 'less'}"
+        channel, size = alarm.channels[0], alarm.found["size"]
+        own, unit = self._in_own_unit(channel, size, alarm.found["unit"])
+        text = f"{self._places.meter(channel)} read {_amount(abs(own), unit)} {'more' if own > 0 else 'less'}"
         move = self._move(alarm.start, channel, size)
         if move and abs(move[1] - move[0] - size) < _AGREEMENT * abs(size):
-            return f"{text} than expected, going {_from_to(*move, channel)}."
+            return f"{text} than expected, going {_from_to(*move, self._places.unit(channel))}."
         return f"{text} than expected."
+
+    def _in_own_unit(self, channel: str, size: float, unit: str | None) -> tuple[float, str | None]:
+        """A meter's deviation as the user's file would show it, unless the monitor states it in some other unit."""
+        own = self._places.unit(channel)
+        return (size / own.gain, own.name) if (unit or "") == unit_of(channel) else (size, unit)
 
     def _jump(self, step: int, channel: str) -> str:
         move = self._move(step, channel)
-        return f"{self._places.meter(channel)} went {_from_to(*move, channel)}." if move else ""
+        return f"{self._places.meter(channel)} went {_from_to(*move, self._places.unit(channel))}." if move else ""
 
     def _move(self, step: int, channel: str, direction: float = 0) -> tuple[float, float] | None:
         """From the reading before the largest step to the farthest after it; by default, the way that goes farther."""
@@ -236,12 +254,12 @@ def is_narrated(result: Result) -> bool:
     return is_monitored and (not summary["scored"] or Clock(result).has_dates)
 
 
-def _from_to(before: float, after: float, channel: str) -> str:
+def _from_to(before: float, after: float, unit: Unit) -> str:
     """With the decimals that give the difference three digits."""
-    form = ".4g"
+    before, after, form = unit.reading(before), unit.reading(after), ".4g"
     if before != after and max(abs(before), abs(after)) < 1e12:
         form = f"z,.{max(0, 2 - math.floor(math.log10(abs(after - before))))}f"
-    return f"from {before:{form}} to {after:{form}} {unit_of(channel)}".rstrip()
+    return f"from {before:{form}} to {after:{form}} {unit.name}".rstrip()
 
 
 def _number(value: float) -> str:

@@ -21,7 +21,7 @@ _SWITCHED = {"l": "line", "t": "trafo", "t3": "trafo3w"}
 def layout_tables(grid: Grid, buses_of_elements: dict[str, str]) -> dict[str, pd.DataFrame]:
     """`buses` (x and y are NaN without geodata), `branches`, and `attached`: the bus of each load or unit.
 
-    A grid with switches or idle branches has `switches` too.
+    A grid with switches or idle branches has `switches` too, and one that names its branches, `names`.
     """
     buses = pd.DataFrame([_point(geo) for geo in grid["bus"].get("geo", [None] * len(grid["bus"]))], columns=["x", "y"])
     buses.insert(0, "element", [f"bus.{index}" for index in grid["bus"].index])
@@ -36,13 +36,25 @@ def layout_tables(grid: Grid, buses_of_elements: dict[str, str]) -> dict[str, pd
         for table, rows, from_column, to_column in [*parts, ("switch", couplers, "bus", "element")]
         for index, one, other in zip(rows.index, rows[from_column], rows[to_column], strict=True)
     ]
-    switches = _switches(grid)
+    switches, names = _switches(grid), _names(grid)
     return {
+        **({"names": names} if len(names) else {}),
         **({"switches": switches} if len(switches) else {}),
         "buses": buses,
         "branches": pd.DataFrame(branches, columns=["element", "from_bus", "to_bus"]),
         "attached": pd.DataFrame(list(buses_of_elements.items()), columns=["element", "bus"]),
     }
+
+
+def _names(grid: Grid) -> pd.DataFrame:
+    """A name that only repeats the element's label says nothing."""
+    rows = [
+        (f"{table}.{index}", name)
+        for table in dict.fromkeys([*(table for table, *_ in _BRANCHES), "switch"])
+        for index, name in grid[table].get("name", pd.Series()).items()
+        if isinstance(name, str) and name.strip() not in ("", str(index))
+    ]
+    return pd.DataFrame(rows, columns=["element", "name"])
 
 
 def _switches(grid: Grid) -> pd.DataFrame:

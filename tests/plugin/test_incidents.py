@@ -152,7 +152,7 @@ def test_the_gravest_come_first():
         loss("a", 70, 80, 1),
         alarm("a", 90, 120, strength=1.1),
         alarm("a", 130, 132, strength=50),
-        alarm("a", 150, 152, strength=1.1) | FAULT,
+        alarm("a", 150, 152, strength=1.6) | FAULT,
     )
     accounts = Narrative(result).accounts(10)
     assert [one.incident.start for one in accounts] == [150, 130, 90, 70, 60, 50]
@@ -200,3 +200,34 @@ def test_whatever_a_users_monitor_finds_can_be_told(findings, start, is_dropped)
         result.scores, result.measurements = result.scores[-5:], result.measurements[-5:]
     texts = sentences(result)
     assert texts and not any(word in text for text in texts for word in ("None", " nan", " ."))
+
+
+@pytest.mark.parametrize("diagnosis", ["stealth_attack", "bad_data"])
+def test_a_short_alarm_just_over_the_threshold_is_faint_whatever_it_is_taken_for(diagnosis):
+    result = result_with(alarm("a", 100, 104, strength=1.06, diagnosis=diagnosis, probability=0.8, alarm_off=140))
+    (account,) = Narrative(result).accounts(1)
+    assert account.label == "faint" and account.what.startswith("Perhaps") and "sure" not in account.what
+
+
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_a_loss_counts_from_the_first_reading_that_was_lost(is_frozen):
+    rows = readings(channels=6)
+    rows[100:120, 1] = rows[99, 1] if is_frozen else np.nan
+    assert sentences(result_with(loss("a", 113, 120, 1), rows=rows))[0].startswith("2024-03-02 01:00, for 5 h.")
+
+
+def test_readings_are_told_in_the_unit_and_the_sign_of_the_users_file():
+    rows = readings(channels=6)
+    rows[:, 0] = np.where(np.arange(200) >= 100, 0.98, 1)
+    result = result_with(alarm("a", 100, 107), rows=rows)
+    result.tables["tags"] = result.tables["tags"].assign(unit=["kV", ""], gain=-0.05, offset=0.0)
+    assert "read 0.4 kV more than expected, going from -20.000 to -19.600 kV." in sentences(result)[0]
+
+
+def test_every_dark_station_and_a_lines_own_name_are_told():
+    rows = readings(channels=6)
+    rows[100:, :2] = 0
+    result = result_with(alarm("a", 100, None) | FAULT, rows=rows)
+    result.tables["names"] = pd.DataFrame({"element": ["line.0"], "name": ["Mill cable"]})
+    (text,) = sentences(result)
+    assert "line.0 “Mill cable” between" in text and "Without voltage: “Mill Road” and “Church Lane”." in text
