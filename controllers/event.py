@@ -30,7 +30,7 @@ class Event(event.Event, StageController):
         return self.phases not in ("", PHASES)
 
     def begin_run(self, net: pandapowerNet) -> None:
-        for effect in check_event(self, self._stage.abilities, net):
+        for effect in check_event(self, self._stage.abilities, net, int(self._stage.steps[-1]) + 1):
             check_effect(effect)
 
     def amend_results(self, net: pandapowerNet, edits: Edits) -> None:

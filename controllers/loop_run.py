@@ -45,7 +45,8 @@ class LoopRun:
         if isinstance(part, Background):
             adapter = Written if part.rank < 0 else Injected
         else:
-            for effect in check_event(part, THREE_PHASE_ABILITIES if self._phases == 3 else ABILITIES, self.grid):
+            abilities = THREE_PHASE_ABILITIES if self._phases == 3 else ABILITIES
+            for effect in check_event(part, abilities, self.grid, self._steps):
                 check_effect(effect)
         adopt(self.grid, part, adapter)
 

@@ -1,9 +1,11 @@
 """The events that a scenario's tables describe, checked against the run before its first step."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gridsentry.base.errors import InputError
+from gridsentry.base.seeds import random_stream
 from gridsentry.cases.scenario.schema import Scenario
 from gridsentry.cases.scenario.sections import at_key, construct
 from gridsentry.simulation.backgrounds import Background, TableProfile
@@ -20,8 +22,12 @@ _SWITCHED_TABLES = ("switch", "line", "trafo", "bus")
 def make_event(grid: Grid, table: Mapping[str, Any], scenario: Scenario, plugins: Mapping[str, type] | None) -> Event:
     parameters = dict(table)
     kind = parameters.pop("kind", None)
+    made = event_class(kind, plugins)
+    if kind not in EVENT_KINDS and "seed" in inspect.signature(made).parameters:
+        own = random_stream(scenario.seed, "event", kind, sorted(parameters.items(), key=str))
+        parameters.setdefault("seed", int(own.integers(2**32)))
     try:
-        event = construct(event_class(kind, plugins), parameters, grid)
+        event = construct(made, parameters, grid)
         if not hasattr(event, "start"):
             raise InputError(f"The constructor of a {kind} must end with super().__init__(net, element, start, stop).")
         event.first_effects()

@@ -29,7 +29,8 @@ def monitor_class(kind: str, plugins: Mapping[str, type] | None = None) -> type:
     if plugins and kind in plugins:
         return plugins[kind]
     if kind not in MONITOR_KINDS:
-        raise unknown("monitor kind", kind, [*MONITOR_KINDS, *(plugins or ())])
+        problem = unknown("monitor kind", kind, [*MONITOR_KINDS, *(plugins or ())])
+        raise InputError(f"{problem} A monitor of your own needs its --plugin.")
     return getattr(gridsentry, MONITOR_KINDS[kind])
 
 

@@ -48,7 +48,7 @@ class EngineRun:
             part.check_columns(self.grid, self._engine.abilities.set_points)
             self._backgrounds.append(part)
         else:
-            self._effects += check_event(part, self._engine.abilities, self.grid)
+            self._effects += check_event(part, self._engine.abilities, self.grid, self._steps)
             self._events.append(part)
 
     def observe(self, observing: Observing) -> ChannelPlan:

@@ -17,6 +17,7 @@ from gridsentry.base.logs import StepLog
 from gridsentry.base.notes import warn
 from gridsentry.grid.model import GridModel
 from gridsentry.protocol import Episode, Monitor
+from gridsentry.results.records import right_diagnosis
 from gridsentry.results.result import Result
 from gridsentry.runs.observing import Observing
 from gridsentry.sentry import Sentry
@@ -127,7 +128,13 @@ class Recorder:
 
     def acting(self) -> list[dict[str, Any]]:
         """The truth of the events that acted in the last step."""
-        return [row for event in self._timetable.active(self._steps[self._rows - 1]) if (row := event.truth())]
+        step = self._steps[self._rows - 1]
+        rows = (event.truth() for event in self._timetable.active(step))
+        return [
+            row | {"diagnosis": row["diagnosis"] or right_diagnosis(row["kind"])}
+            for row in rows
+            if row and (row["stop"] is None or step < row["stop"])
+        ]
 
     def result(self) -> Result:
         with self._lock:

@@ -4,14 +4,20 @@ from gridsentry.base.errors import InputError
 from gridsentry.simulation.effects import GridEffect, Pretence
 from gridsentry.simulation.engine import Abilities
 from gridsentry.simulation.events.event import Event
+from gridsentry.simulation.events.probe import probe_effects
 from gridsentry.simulation.tables import Grid, locate
 
 
-def check_event(event: Event, abilities: Abilities, grid: Grid) -> list[GridEffect]:
-    """Return the event's effects on the grid, real and pretended, if an engine with these abilities takes them."""
+def check_event(event: Event, abilities: Abilities, grid: Grid, end: int) -> list[GridEffect]:
+    """Return the event's effects on the grid, real and pretended, if an engine with these abilities takes them.
+
+    `end` is the step after the run's last.
+    """
     effects = event.first_effects()
     if not event.edits_the_net() and not effects:
         raise InputError(f"A {event.kind} would change nothing. Give {type(event).__name__} a method `effects`.")
+    if not type(event).effects.__module__.startswith("gridsentry."):
+        probe_effects(event, end)
     taken = []
     for stated in effects:
         effect, known = (
@@ -22,7 +28,10 @@ def check_event(event: Event, abilities: Abilities, grid: Grid) -> list[GridEffe
         try:
             locate(grid, effect.element)
         except (KeyError, ValueError, AttributeError):
-            raise InputError(f"A {event.kind} strikes {effect.element!r}, which is no element of the grid.") from None
+            raise InputError(
+                f"A {event.kind} strikes {effect.element!r}, which is no element of the grid. "
+                'Name one with its table, as in "bus.4".'
+            ) from None
         if effect.is_unbalanced and abilities.phases == 1:
             raise InputError(
                 f"A {event.kind} on some of the phases needs a three-phase power flow. "

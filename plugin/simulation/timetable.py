@@ -65,6 +65,8 @@ def acts_of(events: Sequence[Event], step: int, set_points: SetPoints, delivery:
                 effect.element in tripped or not closed[locate(grid, effect.element)[1]]
             )
 
+        for event, effects in zip(events, stated, strict=True):
+            event.clear(step if effects and all(map(is_void, effects)) else None)
         stated = [[effect for effect in effects if not is_void(effect)] for effects in stated]
     return [
         Act(event, effects, None if event.has_fired else _changes(effects, set_points, delivery))

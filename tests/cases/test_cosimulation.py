@@ -152,3 +152,16 @@ def test_a_tap_that_pandapower_would_ignore_is_refused(tmp_path):
     pp.to_json(net, tmp_path / "net.json")
     with pytest.raises(InputError, match="no `tap_changer_type`"):
         Simulation(STUDY | {"grid": str(tmp_path / "net.json")}).step({"trafo.0.tap_pos": 1})
+
+
+@pytest.mark.parametrize("engine", ["block", "timeseries"])
+@pytest.mark.parametrize(("closes_again", "stop"), [(False, 3), (True, 7)])
+def test_a_fault_ends_in_the_truth_when_a_relay_opens_its_line_for_good(engine, closes_again, stop):
+    fault = {"kind": "line_fault", "line": 4, "position": 0.3, "p_mw": 10, "start": 1, "stop": 7}
+    table = {"grid": "case14", "steps": 8, "monitors": [], "events": [fault], "power_flow": {"engine": engine}}
+    simulation, acting = Simulation(table), []
+    for step in range(8):
+        simulation.step({"line.4.in_service": step < 3 or (closes_again and step >= 5)})
+        acting += [(step, one["diagnosis"]) for one in simulation.events]
+    assert acting == [(step, "line_fault") for step in [1, 2, *[5, 6] * closes_again]]
+    assert simulation.result().truth.loc[0, ["start", "stop", "last_change"]].tolist() == [1, stop, stop]

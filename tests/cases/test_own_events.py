@@ -1,11 +1,14 @@
 """Users' events from a plugin file."""
 
+import numpy as np
 import pytest
 from toys import grid
 
 from gridsentry import InputError
-from gridsentry.cases import load_labelled, load_plugins, run_scenario, sweep
+from gridsentry.cases import Simulation, load_labelled, load_plugins, run_scenario, sweep
 from gridsentry.controllers import LoadStep, simulate
+from gridsentry.controllers.event import Event
+from gridsentry.simulation.effects import ExtraPower
 
 PLUGIN = """
 from gridsentry.controllers.event import Event
@@ -126,3 +129,42 @@ def test_an_idle_event_is_never_asked():
     simulate(net, range(12))
     # Each is asked for its first step beforehand, to be checked.
     assert set(asked) == {5, 6, 99} and len(asked) < 10
+
+
+def charging(effect):
+    class Charging(Event):
+        kind = "charging"
+
+        def __init__(self, net, phases: str | None = None, seed: int = 0, *, start: int, stop: int | None = None):
+            self.draws = np.random.default_rng(seed).random(10)
+            super().__init__(net, f"bus.{net['bus'].index[3]}", start, stop, phases)
+
+        def effects(self, elapsed):
+            return [effect(self, elapsed)]
+
+    return {"charging": Charging}
+
+
+@pytest.mark.parametrize(
+    ("effect", "message"),
+    [
+        (lambda event, elapsed: ExtraPower(event.element, 0.1), "phases=self.phases"),
+        (lambda event, elapsed: ExtraPower(event.element, 0.1 if elapsed < 5 else 0, "a"), "np.where"),
+        (lambda event, elapsed: ExtraPower(event.element, 0.1 / elapsed, "a"), "not always finite"),
+        (lambda event, steps: ExtraPower(event.element, event.draws[: len(steps)], "a"), "in the constructor"),
+        (lambda event, elapsed: ExtraPower(4, 0.1, "a"), 'as in "bus.4"'),
+    ],
+)
+def test_a_slip_in_effects_is_refused_before_the_run(effect, message):
+    table = {"grid": "orchard", "steps": 5, "monitors": [], "events": [{"kind": "charging", "phases": "a", "start": 1}]}
+    with pytest.raises(InputError, match=message):
+        run_scenario(table, charging(effect))
+
+
+def test_a_random_event_follows_the_seed_however_the_run_is_cut():
+    plugins = charging(lambda event, elapsed: ExtraPower(event.element, 9 * event.draws[elapsed]))
+    table = {"grid": "case9", "steps": 5, "monitors": [], "meters": {"noise": 0}}
+    table["events"] = [{"kind": "charging", "start": 0}]
+    simulation, whole = Simulation(table, plugins), run_scenario(table, plugins).measurements
+    assert np.allclose([simulation.step() for _ in range(5)], whole, rtol=0, atol=1e-8)
+    assert not np.allclose(run_scenario(table | {"seed": 1}, plugins).measurements, whole, rtol=0, atol=1e-5)

@@ -34,6 +34,7 @@ class Event:
     size: ClassVar[tuple[str, str] | None] = None
     phases = ""
     _fired_at: int | None = None
+    _cleared_at: int | None = None
 
     def __init__(self, net: Grid, element: str | None, start: int, stop: int | None, phases: str | None = None) -> None:
         self.element = element
@@ -77,7 +78,8 @@ class Event:
         return hasattr(cls, "act") or hasattr(cls, "tamper")
 
     def first_effects(self) -> list[Effect]:
-        effects = list(self.effects(np.arange(1)) or ())
+        with np.errstate(all="ignore"):
+            effects = list(self.effects(np.arange(1)) or ())
         if strange := [effect for effect in effects if not isinstance(effect, Effect)]:
             raise InputError(f"The effects of a {self.kind} hold {strange[0]!r}, which is no effect.")
         return effects
@@ -95,23 +97,28 @@ class Event:
 
     def fire(self, step: int | None) -> None:
         """Note the first step in which it changed something. None forgets it."""
-        self._fired_at = step
+        self._fired_at, self._cleared_at = step, None
+
+    def clear(self, step: int | None) -> None:
+        """Note a step in which its faulted line is open, or with None that it is closed again."""
+        if self.has_fired and (step is None or self._cleared_at is None):
+            self._cleared_at = step
 
     def truth(self) -> dict[str, Any] | None:
         """This event's row of the truth in the latest run; None if it never changed anything."""
         if self._fired_at is None:
             return None
-        settling = self.settling_steps()
+        settling, stop = self.settling_steps(), self.stop if self._cleared_at is None else self._cleared_at
         settled = None if settling is None else max(self._fired_at, self.start + settling)
         return {
             "kind": self.kind,
             "element": self.element,
             "start": self._fired_at,
-            "stop": self.stop,
+            "stop": stop,
             "position": getattr(self, "position", None),
             "size": getattr(self, self.size[0]) if self.size else None,
             "unit": self.size[1] if self.size else None,
-            "last_change": settled if self.stop is None else self.stop,
+            "last_change": settled if stop is None else stop,
             "diagnosis": self.diagnosis,
             "phase": self.phases or None,
         }
