@@ -34,7 +34,7 @@ _SUMMARY_START = b'{\n  "format": '
 _DIFFERENCES = {
     "format": "an earlier release scored it, by other rules",
     "first_seed": "its first seed differs",
-    "seeds": "its number of seeds differs",
+    "seeds": "it has more seeds",
     "vary": "it varies other keys or values",
     "files": "the content of a grid, profile or factor file differs",
     "plugins": "the code of a plugin differs",
@@ -79,7 +79,8 @@ def sweep_output(
         earlier = None
         if check_kind(folder, SWEEP):
             held, earlier = read_manifest(folder)
-            if (how := difference(held, manifest)) and not overwrite:
+            # Further seeds only add runs.
+            if (how := difference(held | {"seeds": max(earlier.seeds, design.seeds)}, manifest)) and not overwrite:
                 raise InputError(f"{folder} holds a different sweep: {how}. {OVERWRITE_REMEDY}")
         tidy_up(folder)
         tidy_up(folder / RUNS)

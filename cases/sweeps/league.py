@@ -1,5 +1,6 @@
 """The league table: each contender's figures with their intervals, and how far it is behind the best."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -99,8 +100,9 @@ def least_delays(tally: Tally, bootstrap: Bootstrap, rates: Sequence[float] | Fl
 
 
 def _as_run(tally: Tally, bootstrap: Bootstrap) -> tuple[Floats, dict[str, Any]]:
-    def share(count: str, total: str, scale: float = 1) -> Interval:
-        value, low, high = bootstrap.share(bootstrap.ratios(tally[count], tally[total]), tally[total].sum())
+    def share(count: str, total: str, scale: float = 1, repeats: int = 1) -> Interval:
+        trials = math.ceil(tally[total].sum() / repeats)
+        value, low, high = bootstrap.share(bootstrap.ratios(tally[count], tally[total]), trials)
         return scale * value, scale * low, scale * high
 
     return bootstrap.ratios(tally["detected"], tally["events"]), {
@@ -112,7 +114,7 @@ def _as_run(tally: Tally, bootstrap: Bootstrap) -> tuple[Floats, dict[str, Any]]
         **_named("narrowed", share("narrowed", "events")),
         "median_group_size": _median(tally.group_sizes),
         **_named("diagnosed", share("diagnosed", "events")),
-        **_named("false_alarms_per_1000", share("false_alarms", "quiet_steps", PER_1000)),
+        **_named("false_alarms_per_1000", share("false_alarms", "quiet_steps", PER_1000, tally.settings)),
         "chance_hits": _mean(tally, "chance_hits", "chance_events"),
         "stuck_alarms": tally["stuck_alarms"].sum(),
         "quiet_time_in_alarm": _mean(tally, "steps_in_alarm", "quiet_steps"),

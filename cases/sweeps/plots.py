@@ -5,9 +5,11 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.transforms import offset_copy
 
 from gridsentry.base.arrays import Floats
 from gridsentry.cases.sweeps.bootstrap import Bootstrap
@@ -24,27 +26,45 @@ from gridsentry.results.places import SWITCHES
 from gridsentry.results.run_folder import read_saved_table, read_summary
 
 LEGEND_WIDTH = 52
+# Error bars stand this many points apart. More bands than these would blend into one.
+BAR_SPACING, MAX_BANDS, MAX_LABELLED_SIZES = 2, 4, 6
 # The trade-off is drawn from no false alarm up to this many times the budget.
 BUDGETS_SHOWN, RATES_DRAWN = 30, 60
 # Yellow is too pale for a line.
 _COLOURS, _MARKERS, _DASHES = style.PALETTE[:-1], "osD^vP", ("-", "--", "-.", ":")
 
 
-def plot_sizes(rivals: Sequence[Contender], kind: str, unit: str, ax: Axes | None = None) -> Axes:
-    """The share detected against the size of one kind of event."""
+def plot_sizes(
+    rivals: Sequence[Contender], kind: str | None = None, unit: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """The share detected against the size of one kind of event: by default, the kind and unit with the most sizes."""
     tables = [detection_by_size(one.tally) for one in rivals]
+    offered = pd.concat(tables).dropna()
+    for column, given in (("kind", kind), ("unit", unit)):
+        offered = offered if given is None else offered[offered[column] == given]
+    if offered.empty:
+        raise style.NothingToPlot(f"The sweep has no {kind or 'such'} events with a size.")
+    kind, unit = offered.groupby(["kind", "unit"])["size"].nunique().idxmax()
     tables = [table[(table["kind"] == kind) & (table["unit"] == unit)].dropna() for table in tables]
     sizes = np.unique(np.concatenate([table["size"].to_numpy(float) for table in tables]))
     if len(sizes) < 2:
         raise style.NothingToPlot(f"The sweep has {kind} events of one size at most.")
     ax = style.axes(ax)
-    for table, look in zip(tables, _looks(rivals), strict=True):
+    for place, (table, look) in enumerate(zip(tables, _looks(rivals), strict=True)):
         errors = np.abs(table[["detected_low", "detected_high"]].sub(table["detected"], axis=0).to_numpy(float).T)
         ax.plot(table["size"], table["detected"], **look)
-        ax.errorbar(table["size"], table["detected"], errors, fmt="none", color=look["color"], alpha=0.45, capsize=2)
+        # Side by side, since bars on top of each other blend.
+        points = BAR_SPACING * (place - (len(rivals) - 1) / 2)
+        beside = offset_copy(ax.transData, ax.figure.figure, points, units="points")
+        ax.errorbar(
+            table["size"], table["detected"], errors, fmt="none", color=look["color"], alpha=0.6, transform=beside
+        )
     if sizes[-1] > LINEAR_SPAN * sizes[0]:
         ax.set_xscale("log")
         plain_ticks(ax.xaxis, sizes[-1] / sizes[0])
+    if len(sizes) <= MAX_LABELLED_SIZES and _are_apart(ax, sizes):
+        ax.set_xticks(sizes, [f"{size:g}" for size in sizes])
+        ax.minorticks_off()
     ax.set_xlabel(f"size ({style.plain(unit)})" if unit else "size")
     return _of_shares(ax, "events detected")
 
@@ -92,7 +112,8 @@ def _against_false_alarms(
         tally = one.tally
         best, low, high = np.array([bootstrap.interval(draws) for draws in within(tally, bootstrap, rates)]).T
         ax.step(rates, best, where="post", markevery=[], **look)
-        ax.fill_between(rates, low, high, step="post", color=look["color"], alpha=0.1, linewidth=0)
+        if len(rivals) <= MAX_BANDS:
+            ax.fill_between(rates, low, high, step="post", color=look["color"], alpha=0.1, linewidth=0)
         if tally["events"].any() and tally["quiet_steps"].any():
             rate = PER_1000 * tally["false_alarms"].sum() / tally["quiet_steps"].sum()
             mean = summed_as_run(tally) / tally["events"].sum()
@@ -157,6 +178,12 @@ def plot_smallest_steps(contender: Contender, ax: Axes | None = None) -> Axes:
         )
     legend_above(ax)
     return ax
+
+
+def _are_apart(ax: Axes, sizes: Floats) -> bool:
+    """Whether each has room for a label of its own."""
+    places = ax.xaxis.get_transform().transform(sizes)
+    return bool(np.diff(places).min() * MAX_LABELLED_SIZES >= np.ptp(places))
 
 
 def _looks(rivals: Sequence[Contender]) -> Iterator[Mapping[str, Any]]:

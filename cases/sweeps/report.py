@@ -155,7 +155,8 @@ def _curves(rivals: Sequence[Contender]) -> list[Picture]:
         (
             "Detections against false alarms",
             partial(plots.plot_trade_off, rivals),
-            "As the threshold moves, with 95% bands. Markers: the real runs. Dotted: the budget.",
+            f"As the threshold moves{', with 95% bands' * (len(rivals) <= plots.MAX_BANDS)}. "
+            "Markers: the real runs. Dotted: the budget.",
         ),
         (
             "Delay against false alarms",

@@ -30,6 +30,8 @@ class Logs(NamedTuple):
     scores: pd.DataFrame
     losses: pd.DataFrame
     alone: list[dict[str, Any]]
+    # The rows of the detections that have a diagnosis.
+    diagnosing: set[int]
 
 
 def read_logs(path: Path, summary: dict[str, Any]) -> Logs:
@@ -39,11 +41,12 @@ def read_logs(path: Path, summary: dict[str, Any]) -> Logs:
             hits = Table.from_pandas(hits_from_format_1(read_detections(path, summary)))
         else:
             hits = _read(path / saved_tables(summary)[HITS])
-        found = pd.read_csv(path / DETECTIONS, usecols=["start", "peak_score"])
+        found = pd.read_csv(path / DETECTIONS, usecols=["start", "peak_score", "diagnosis"])
         unscored = found["peak_score"].isna()
         losses = read_detections(path, summary)[unscored] if unscored.any() else found[:0].assign(monitor="")
         alone = _read(path / name).to_pylist() if (name := saved_tables(summary).get(ALONE)) else []
-        return Logs(pd.read_csv(path / TRUTH), hits.to_pylist(), _read(path / SCORES).to_pandas(), losses, alone)
+        scores, diagnosing = _read(path / SCORES).to_pandas(), set(found.index[found["diagnosis"].notna()])
+        return Logs(pd.read_csv(path / TRUTH), hits.to_pylist(), scores, losses, alone, diagnosing)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"The run in {path} is damaged: {error}. Delete it, and repeat the sweep's command.") from None
 

@@ -54,6 +54,10 @@ class Tally:
     max_delay: int = MAX_DELAY
     # By which rules its runs were scored.
     format: int = FORMAT
+    # How many settings are pooled. Under one seed they share their noise, and so their quiet steps.
+    settings: int = 1
+    # The hits that came with a diagnosis, right or wrong.
+    with_diagnosis: int = 0
     delays: Counter[int] = field(default_factory=Counter)
     stop_errors: Counter[int] = field(default_factory=Counter)
     group_sizes: Counter[int] = field(default_factory=Counter)
@@ -115,7 +119,9 @@ def pooled(tallies: Iterable[Tally]) -> Tally:
     for tally in others:
         total.counts += tally.counts
         total.curve += tally.curve
+    total.settings = sum(tally.settings for tally in (first, *others))
     for tally in (first, *others):
+        total.with_diagnosis += tally.with_diagnosis
         total.delays.update(tally.delays)
         total.stop_errors.update(tally.stop_errors)
         total.group_sizes.update(tally.group_sizes)
@@ -129,7 +135,7 @@ class _Evidence:
 
     def __init__(self, path: Path, summary: dict[str, Any]) -> None:
         self._summary = summary
-        truth, self._hits, self._scores, self._losses, tried = read_logs(path, summary)
+        truth, self._hits, self._scores, self._losses, tried, self._diagnosing = read_logs(path, summary)
         self._found_alone = {(row["monitor"], row["event"]): row["found"] for row in tried}
         steps, scorer = self._scores.index.to_numpy(), scorer_of(summary, truth)
         self._quiet = scorer.is_quiet(steps)
@@ -160,6 +166,7 @@ class _Evidence:
         lost = self._scores.index.isin(self._losses["start"][self._losses["monitor"] == monitor])
         tally.curve[block] += operating_points(relative, lost, self._quiet, self._windows, self._summary["max_delay"])
         hits = {hit["event"]: hit for hit in self._hits if hit["monitor"] == monitor}
+        tally.with_diagnosis += sum(hit["detection"] in self._diagnosing for hit in hits.values())
         tally.delays.update(hit["delay"] for hit in hits.values())
         tally.stop_errors.update(abs(hit["stop_error"]) for hit in hits.values() if hit["stop_error"] is not None)
         tally.group_sizes.update(hit["group_size"] for hit in hits.values() if hit["group_size"])

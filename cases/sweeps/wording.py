@@ -57,8 +57,11 @@ def figure(figures: Mapping[str, Any], name: str) -> Figure:
 
 
 def applicable(one: Contender, figures: Mapping[str, Any]) -> dict[str, Any]:
-    """A monitor has not failed at naming elements if it never did. Format 1's `located` is today's `narrowed`."""
-    hidden = ("located", "narrowed") if not one.tally.group_sizes else ("located",) if one.tally.format == 1 else ()
+    """A monitor has not failed at naming elements or causes if it never did. Format 1's `located` is `narrowed`."""
+    hidden: tuple[str, ...] = (
+        ("located", "narrowed") if not one.tally.group_sizes else ("located",) if one.tally.format == 1 else ()
+    )
+    hidden += () if one.tally.with_diagnosis else ("diagnosed",)
     return {**figures, **dict.fromkeys(hidden, float("nan"))}
 
 

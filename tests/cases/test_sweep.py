@@ -139,7 +139,7 @@ def test_another_sweep_is_refused(launch):
     own = ["--out", "out", "--seeds", 1, "--set", "background.profile=profile.csv"]
     assert launch(*own).exit_code == 0
     before = stamps("out")
-    for more, difference in [(["--seeds", 2], "seeds"), (["--set", "steps=140"], "scenario")]:
+    for more, difference in [(["--first-seed", 2], "first seed"), (["--set", "steps=140"], "scenario")]:
         assert f"{difference} differs" in launch(*own, *more).stderr
     for name, difference in [("profile.csv", "file differs"), ("z.py", "plugin differs")]:
         text = Path(name).read_text()

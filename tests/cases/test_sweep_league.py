@@ -6,19 +6,22 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from scipy import stats
 from sweeping import write_study
 
-from gridsentry import ScanMonitor, Sentry
+from gridsentry import InputError, ScanMonitor, Sentry
 from gridsentry.alarms.alarm import CALM_STEPS
 from gridsentry.cases import Sweep, load_scenario, run_scenario, sweep
 from gridsentry.cases.sweeps import tally as tallies
 from gridsentry.cases.sweeps.bootstrap import Bootstrap, exact_bounds
 from gridsentry.cases.sweeps.contenders import Contender
 from gridsentry.cases.sweeps.league import best_within, standings
+from gridsentry.cases.sweeps.plots import plot_sizes
 from gridsentry.cases.sweeps.sizes import detection_by_size, smallest_steps
 from gridsentry.cases.sweeps.tally import COUNTS, Event, Tally
 from gridsentry.cases.sweeps.thresholds import AS_RUN, LEVELS, operating_points, relative_scores
+from gridsentry.cases.sweeps.wording import applicable
 from gridsentry.results.run_folder import read_summary
 
 SIZE, BUS = "events.0.delta_p_mw", "events.0.bus"
@@ -179,3 +182,23 @@ def test_many_seeds_share_blocks(saved, monkeypatch):
     blocked = Sweep(saved.folder)
     assert len(blocked.groups()[0][0].tally.counts) == 2
     assert blocked.league()["detected"].tolist() == saved.league()["detected"].tolist()
+
+
+def test_a_size_sweep_counts_its_quiet_steps_once_and_takes_further_seeds(tmp_path):
+    home = write_study(tmp_path)
+
+    def run(seeds):
+        settings = {"vary": {SIZE: [100, 150, 200]}, "plugin_files": [home / "z.py"], "report": False}
+        return sweep(home / "study.toml", home / "out", seeds=seeds, **settings)
+
+    first = next(run(1).folder.glob("runs/*/summary.json"))
+    written, study = first.stat().st_mtime_ns, run(2)
+    assert len(study.table) == 6 and first.stat().st_mtime_ns == written
+    with pytest.raises(InputError, match="has more seeds"):
+        run(1)
+    pooled, apart = (study.league(by=by)["false_alarms_per_1000_high"] for by in ([], [SIZE]))
+    assert pooled[0] == pytest.approx(apart[0])
+    (rivals,) = study.groups()
+    assert np.isnan(applicable(rivals[0], study.league().iloc[0])["diagnosed"])
+    ax = plot_sizes(rivals, ax=Figure().subplots())
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["100", "150", "200"]
