@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from pandapower.auxiliary import pandapowerNet
 from pandapower.build_branch import _end_temperature_correction_factor
-from pandapower.pypower.idx_bus import BUS_TYPE, CID_P, CID_Q, CZD_P, CZD_Q, PQ, REF
 
 from gridsentry.controllers.edits import EditedStep, Edits, cells, write_cells
 from gridsentry.controllers.stand_in import stand_in
+from gridsentry.controllers.zip_loads import show_drawn_power
 from gridsentry.simulation.effects import (
     ExtraPower,
     GridEffect,
@@ -103,7 +103,6 @@ class Injection:
     def __init__(self) -> None:
         self.edits = Edits()
         self.options: dict[str, Any] | None = None
-        self._demands: list[Demand] = []
         self._faulted: list[_Faulted] = []
         self._wants_trial = self._had_trial = False
 
@@ -160,17 +159,16 @@ class Injection:
             raise
 
     def _complete_results(self, net: pandapowerNet) -> None:
-        for demand in self._demands if self.options and self.options.get("voltage_depend_loads") else ():
-            _show_drawn_power(net, demand)
+        if net.get("_options", {}).get("voltage_depend_loads") and net.get("_ppc"):
+            show_drawn_power(net)
         if self._faulted:
             self.show_faulted_lines(net, _NetResults(net, self.edits))
 
     def _inject(self, net: pandapowerNet, effects: Sequence[GridEffect]) -> None:
-        self._demands, self._faulted = [], []
+        self._faulted = []
         if not effects:
             return
-        self._demands = write_effects(EditedStep(net, self.edits), effects)
-        for bus, load, power in self._demands:
+        for bus, load, power in write_effects(EditedStep(net, self.edits), effects):
             if load is None:
                 # A ward, unlike a load, leaves the node's voltage dependence alone.
                 ward = {"ps_mw": float(power.real), "qs_mvar": float(power.imag), "pz_mw": 0.0, "qz_mvar": 0.0}
@@ -206,23 +204,3 @@ class Injection:
             return thermal["r_ohm_per_km"], thermal
         self._wants_trial = True
         return None
-
-
-def _show_drawn_power(net: pandapowerNet, demand: Demand) -> None:
-    """runpp solves with a node's mean voltage dependence, but reports each element with its own."""
-    place, load, power = demand
-    node = net["_ppc"]["bus"][net["_pd2ppc_lookups"]["bus"][net.bus.index[place]]]
-    vm_pu = cells(net, "res_bus", "vm_pu")[place]
-    if math.isnan(vm_pu):
-        return
-    # What a slack or a generator makes up for, runpp works out with no dependence at all.
-    for column, letter, extra, solved in (
-        ("p_mw", "p", power.real, node[[CID_P, CZD_P]] * (node[BUS_TYPE] != REF)),
-        ("q_mvar", "q", power.imag, node[[CID_Q, CZD_Q]] * (node[BUS_TYPE] == PQ)),
-    ):
-        names = (f"const_i_{letter}_percent", f"const_z_{letter}_percent")
-        reported = [0 if load is None else cells(net, "load", name)[load] / 100 for name in names]
-        missing = extra * (solved - reported) @ [vm_pu - 1, vm_pu**2 - 1]
-        for table, row in (("res_bus", place), ("res_load", load)):
-            if row is not None:
-                write_cells(net, table, column, row, cells(net, table, column)[row] + missing)

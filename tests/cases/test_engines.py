@@ -1,5 +1,7 @@
 """The block engine, pandapower's loop with the fast power flow, and that loop with stock `runpp` tell one story."""
 
+import itertools
+
 import numpy as np
 import pandapower as pp
 import pandas as pd
@@ -129,3 +131,34 @@ def test_a_controller_takes_the_loop_and_is_refused_elsewhere(grids):
     assert run_scenario(table).summary["engine"] == "timeseries"
     with pytest.raises(InputError, match="cannot run pandapower's controllers"):
         run_scenario(table | {"power_flow": {"engine": "block"}})
+
+
+@pytest.mark.parametrize(
+    "flow",
+    [{"engine": "block"}, {"engine": "timeseries"}, {"enforce_q_lims": True}, {"distributed_slack": True}],
+    ids=str,
+)
+def test_every_bus_balances_among_voltage_dependent_loads(tmp_path, flow):
+    net = grid("case14")
+    net.load = net.load.assign(const_z_p_percent=60.0, const_i_p_percent=20.0, const_z_q_percent=100.0)
+    pp.create_loads(net, [0, 13], [30, 15], [10, 5], const_z_p_percent=[100, 0], const_z_q_percent=[50, 0])
+    pp.create_sgen(net, 8, 15, 3)
+    net.gen.loc[[0, 1], "max_q_mvar"] = [20, 31]
+    pp.to_json(net, tmp_path / "net.json")
+    table = {"grid": str(tmp_path / "net.json"), "steps": 2, "monitors": [], "power_flow": flow}
+    table["meters"] = {
+        "set": ["bus.*.?_m*", "line.*.?_*_m*", "trafo.*.?_?v_m*", "load.*.p_mw", "sgen.0.p_mw"],
+        "noise": 0,
+    }
+    table["events"] = [{"kind": "load_step", "bus": 2, "delta_p_mw": 9, "delta_q_mvar": 9, "start": 1}]
+    read = run_scenario(table).measurements
+    ends = {"line": ("from", "to"), "trafo": ("hv", "lv")}
+    for bus, (symbol, unit) in itertools.product(net.bus.index, [("p", "mw"), ("q", "mvar")]):
+        flows = [
+            f"{kind}.{row}.{symbol}_{end}_{unit}"
+            for kind, sides in ends.items()
+            for end in sides
+            for row in net[kind].index[net[kind][f"{end}_bus"] == bus]
+        ]
+        assert np.allclose(read[[f"bus.{bus}.{symbol}_{unit}", *flows]].sum(axis=1), 0, atol=1e-5), (bus, symbol)
+    assert np.allclose(read["bus.8.p_mw"], read["load.5.p_mw"] - 15) and np.allclose(read["sgen.0.p_mw"], 15)
