@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import SuperLU, splu
 
-from gridsentry.base.arrays import Floats, Integers
+from gridsentry.base.arrays import Complexes, Floats, Integers
 from gridsentry.base.errors import InputError
-from gridsentry.grid.equations import Equations, Place, Quantity, Row
+from gridsentry.grid.equations import Equations, Place, Quantity, Row, phasors
 from gridsentry.grid.gain import limited
 from gridsentry.grid.network import Network
 from gridsentry.grid.set_points import SetPoints
@@ -38,9 +38,12 @@ class NominalFlow:
                 return
         raise InputError("The grid's power flow does not converge at its nominal loads.")
 
-    def shifts_by_demand(self, nodes: Integers) -> Floats:
-        """The state's derivatives, a column for P drawn at each node, and then one for Q at each."""
-        return -self._shifts(np.concatenate([nodes, self._network.size + nodes]), self._points.is_power)
+    def moves_by_demand(self, nodes: Integers, jacobian: sparse.csr_array) -> Complexes:
+        """How the rows of a Jacobian move, a row for each node: for P drawn there, plus j times that for Q."""
+        moves = np.empty((len(nodes), jacobian.shape[0]), complex)
+        for part, first in ((moves.real, 0), (moves.imag, self._network.size)):
+            part[:] = -(jacobian @ self._shifts(first + nodes, self._points.is_power)).T
+        return moves
 
     def moves_by_outage(self, elements: Sequence[str], meters: Equations) -> Floats:
         """How these rows move, a column for each generator or branch, which must cut nothing off.
@@ -80,8 +83,9 @@ class NominalFlow:
         steps, going, first = np.zeros(states.shape), np.arange(count), np.zeros(count)
         for _ in range(OUTAGE_ITERATIONS):
             own, each = states[:, going], np.arange(len(going))[:, None]
-            lost = terms.values_of_many(own)[picks[going], each]
-            mismatch = self._equations.difference(self._targets[:, None], self._equations.values_of_many(own))
+            voltages = phasors(own)
+            lost = terms.values_of_many(own, voltages)[picks[going], each]
+            mismatch = self._equations.difference(self._targets[:, None], self._equations.values_of_many(own, voltages))
             np.add.at(mismatch, (outages.places[going], each), outages.signs[going] * lost + outages.offsets[going])
             steps[:, going] = self._factors.solve(mismatch * self._live[:, None])
             amounts = np.einsum("otu,ou->ot", gains[going], term_moves(steps)[going])

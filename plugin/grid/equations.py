@@ -141,9 +141,9 @@ class Equations:
     def values(self, state: Floats) -> Floats:
         return self._values(state, self._power.power(phasors(state)))
 
-    def values_of_many(self, states: Floats) -> Floats:
-        """A column of values for each column of `states`."""
-        power = self._power.power(phasors(states))
+    def values_of_many(self, states: Floats, voltages: Complexes | None = None) -> Floats:
+        """A column of values for each column of `states`, whose phasors may be at hand as `voltages`."""
+        power = self._power.power(phasors(states) if voltages is None else voltages)
         parts = np.stack([power.real, power.imag], axis=1).reshape(-1, states.shape[1])
         return self._picked(states, power, parts)
 

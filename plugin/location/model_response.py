@@ -54,13 +54,14 @@ class ModelResponse:
     def to_power(self, buses: Integers) -> Complexes:
         network, (equations, scales, _) = self._network, self._rows
         nodes = network.node_of_point[buses]
-        rows = (scales @ equations.jacobian(self._flow.state)) @ self._flow.shifts_by_demand(nodes)
-        moves = (rows[:, : len(nodes)] + 1j * rows[:, len(nodes) :]).T
+        moves = self._flow.moves_by_demand(nodes, scales @ equations.jacobian(self._flow.state))
         # What a node draws unmetered does not enter its branches either.
         at_nodes = sparse.coo_array(scales @ sparse.diags_array(1.0 * (equations.places != Place.END)))
         slopes = np.array([0, 0, 1, 1j, 0])[equations.quantities[at_nodes.col]] * at_nodes.data
-        own = sparse.csr_array((slopes, (equations.numbers[at_nodes.col], at_nodes.row)), (network.size, len(rows)))
-        return (moves + own[nodes].toarray())[:, None] / network.model.base_mva
+        shape = network.size, len(self._meters)
+        moves += sparse.csr_array((slopes, (equations.numbers[at_nodes.col], at_nodes.row)), shape)[nodes].toarray()
+        moves /= network.model.base_mva
+        return moves[:, None]
 
     def to_outage(self, elements: Sequence[str]) -> tuple[Floats, Floats]:
         equations, scales, _ = self._rows
