@@ -10,7 +10,7 @@ import numpy as np
 from gridsentry.base.arguments import number_range, real_number
 from gridsentry.base.errors import InputError
 from gridsentry.base.seeds import random_stream
-from gridsentry.cases.campaign.company import Company, Target
+from gridsentry.cases.campaign.rounds import RoundRules, Target
 from gridsentry.cases.campaign.schedule import draw_schedule
 from gridsentry.cases.scenario.schema import Campaign, Scenario
 from gridsentry.cases.scenario.sections import at_key, takes_whole_number
@@ -53,7 +53,7 @@ def draw_campaign(
     places: Places, campaign: Campaign, scenario: Scenario, plugins: Mapping[str, type] | None = None
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each event's table, with the key of the template that it came from. Templates take equal turns."""
-    rounds = _Rounds(campaign.events, places, Company(places, bool(campaign.neighbours)), scenario.seed, plugins)
+    rounds = _Rounds(campaign.events, places, RoundRules(places, bool(campaign.neighbours)), scenario.seed, plugins)
     for spans in draw_schedule(campaign, scenario):
         for (template, table), (start, stop) in zip(rounds.draw(len(spans)), spans, strict=True):
             yield _key(template), table | {"start": start, "stop": stop}
@@ -66,12 +66,12 @@ class _Rounds:
         self,
         templates: Sequence[Mapping[str, Any]],
         places: Places,
-        company: Company,
+        rules: RoundRules,
         seed: int,
         plugins: Mapping[str, type] | None,
     ) -> None:
         self._plugins = plugins
-        self._templates, self._places, self._company, self._seed = templates, places, company, seed
+        self._templates, self._places, self._rules, self._seed = templates, places, rules, seed
         self._queue: list[int] = []
         self._turns = self._events = 0
 
@@ -110,12 +110,12 @@ class _Rounds:
         return None
 
     def _admits(self, earlier: Sequence[Target], kind: Any, key: str | None, value: Any) -> bool:
-        return self._company.admits(earlier, self._company.target(kind, key, value))
+        return self._rules.admits(earlier, self._rules.target(kind, key, value))
 
     def _target(self, template: int, table: Mapping[str, Any]) -> Target:
         key = next((key for key in ELEMENT_KEYS if key in table), None)
         with at_key(_key(template)):
-            return self._company.target(table.get("kind"), key, table.get(key or ""))
+            return self._rules.target(table.get("kind"), key, table.get(key or ""))
 
     def _stream(self, *names: object) -> np.random.Generator:
         return random_stream(self._seed, "campaign", *names)

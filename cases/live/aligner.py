@@ -17,7 +17,7 @@ from gridsentry.cases.live.source import Arrival
 from gridsentry.cases.live.timekeeper import Timekeeper
 from gridsentry.cases.recordings.flags import are_unknown, is_position
 from gridsentry.cases.tables.cells import tidy_name
-from gridsentry.cases.tables.clock import Ticks
+from gridsentry.cases.tables.clock import Ticks, skips_an_hour
 from gridsentry.cases.tables.read import is_match
 from gridsentry.cases.tables.table import listed
 
@@ -68,7 +68,13 @@ class Aligner:
             if len(columns) or not tags:
                 assert arrival.time_ns is not None
                 readings.append(Reading(arrival.time_ns, columns, arrival.values[known]))
+        newest, follows_summer = self.timekeeper.newest, self._plan.is_local and self._plan.steps == "resampled"
         for reading in self.timekeeper.admit(readings, now, is_idle, is_over):
+            if follows_summer and reading.tick > newest:
+                shift = self.timekeeper.shifts.now
+                if skips_an_hour(newest - shift, reading.tick - shift, self._plan.period):
+                    self.note_gap()
+                newest = reading.tick
             self._stepper.add(reading)
 
     def release(self, now: float, is_idle: bool, is_within_line: bool = False, is_over: bool = False) -> Steps:

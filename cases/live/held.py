@@ -13,7 +13,7 @@ from gridsentry.cases.live.timekeeper import NEVER
 from gridsentry.cases.recordings.resampling import resample
 from gridsentry.cases.recordings.rhythm import MEMORY
 from gridsentry.cases.recordings.scans import longest_scan
-from gridsentry.cases.tables.clock import Clock, Ticks, skips_an_hour
+from gridsentry.cases.tables.clock import Clock, Ticks
 from gridsentry.cases.tables.joining import Feed
 from gridsentry.cases.tables.readings import Stream
 from gridsentry.state.folder import Blocks
@@ -44,9 +44,7 @@ class Held:
         if not len(columns):
             return
         if tick > self._newest:
-            before = self._newest - self._shifts.now
-            is_gap = self._after_gap or (self._plan.is_local and skips_an_hour(before, reading.tick, self._period))
-            allowed = 1 if is_gap else WINDOW_STEPS
+            allowed = 1 if self._after_gap else WINDOW_STEPS
             cut = (round((tick - self._newest) / self._period) - allowed) * self._period
             if cut > 0 and self._newest != NEVER:
                 tick -= cut

@@ -21,10 +21,10 @@ from gridsentry.cases.live.alerts import AlertLog, Alerts
 from gridsentry.cases.live.aligner import Aligner, Steps
 from gridsentry.cases.live.intake import Intake
 from gridsentry.cases.live.learning import Draft, Learning
+from gridsentry.cases.live.liveness import Pace, Silence
 from gridsentry.cases.live.plan import Plan
 from gridsentry.cases.live.saved import WATCH, stored_tables
 from gridsentry.cases.live.source import Arrival
-from gridsentry.cases.live.vigil import Pace, Silence
 from gridsentry.cases.tables.times import SECOND
 from gridsentry.sentry import Sentry
 from gridsentry.state.folder import Blocks, write_state

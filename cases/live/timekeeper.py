@@ -10,7 +10,7 @@ import numpy as np
 
 from gridsentry.cases.live.plan import REACH_STEPS, Plan
 from gridsentry.cases.live.readings import Reading, Shifts, packed, unpacked
-from gridsentry.cases.live.witness import Witness
+from gridsentry.cases.live.seen_values import SeenValues
 from gridsentry.cases.tables.clock import HOUR, LAST_NIGHT_HOUR
 from gridsentry.cases.tables.times import DAY, SECOND
 
@@ -31,7 +31,7 @@ class Timekeeper:
     def __init__(self, plan: Plan, counts: Counter[str], wait_seconds: float, patience_seconds: float) -> None:
         self._plan, self._counts, self._wait, self._patience = plan, counts, wait_seconds, patience_seconds
         self.newest = self._previous = self._settled = NEVER
-        self.shifts, self._witness = Shifts(), Witness(plan)
+        self.shifts, self._seen = Shifts(), SeenValues(plan)
         # Readings far ahead, how many each tag has among them, since when they wait, and the last jump believed.
         self._ahead: list[Reading] = []
         self._ahead_counts: Counter[int] = Counter()
@@ -99,14 +99,14 @@ class Timekeeper:
             "jump": self._jump,
             "doubted": packed(self._doubted),
             "news": self._news,
-            "witness": self._witness.state(),
+            "witness": self._seen.state(),
         }
 
     def restore(self, saved: Mapping[str, Any], now: float) -> None:
         self.newest = self._previous = saved["newest"]
         self.shifts, self._jump, self._news = Shifts(saved["shifts"]), saved["jump"], saved["news"]
         self._doubted = list(unpacked(saved["doubted"]))
-        self._witness.restore(saved["witness"])
+        self._seen.restore(saved["witness"])
         for reading in unpacked(saved["ahead"]):
             self._believed(reading, now)
 
@@ -119,7 +119,7 @@ class Timekeeper:
         for one in stamped:
             previous, reading = self._previous, self._steadied(one, now)
             self._counts[OUT_OF_ORDER] += len(reading.values) * (reading.tick < previous)
-            self._witness.add(one)
+            self._seen.add(one)
             self.newest = max(self.newest, reading.tick)
             readings.append(reading)
         if not readings:
@@ -138,10 +138,10 @@ class Timekeeper:
         """Old stamps on readings that were never seen show a clock that was set back, a leap second, or a reboot."""
         tick = stamped.tick + self.shifts.now
         is_old = tick < self.newest and not self._repeats_the_hour(stamped.tick, tick)
-        is_news = is_old and self._witness.is_news(stamped)
+        is_news = is_old and self._seen.is_news(stamped)
         self._is_seen = is_old and is_news is not True and (is_news is False or self._is_seen)
         if not is_old:
-            self._witness.add(stamped)
+            self._seen.add(stamped)
         if not (is_news or self._doubted):
             return [stamped]
         self._doubted.append(stamped)

@@ -45,7 +45,7 @@ def mapped_table(
     table: Table, parts: Sequence[Part], tags: Mapping[str, Mapped], factors: Collection[str], ignore: Collection[str]
 ) -> Table:
     """`table` holds the `parts` in rows."""
-    units = {name: unit for part in parts if isinstance(part, Table) for name, unit in part.units.items()}
+    units = {name: unit for part in parts for name, unit in part.units.items()}
     table = replace(table, units=units, notes=(*table.notes, *describe_holes(table.time)))
     table = without_columns(apply_map(table, tags, factors), ignore) if tags else without_flags(table, parts, factors)
     table = with_checked_positions(table, tags)

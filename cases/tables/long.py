@@ -21,6 +21,7 @@ from gridsentry.cases.tables.readings import Readings
 from gridsentry.cases.tables.time_column import is_counter
 from gridsentry.cases.tables.times import holds_times
 from gridsentry.channels import is_status
+from gridsentry.results.places import Unit
 
 Codes = NDArray[np.unsignedinteger]
 
@@ -29,6 +30,7 @@ _TAG_NAME = re.compile(
     r"|name|id|key"
 )
 _VALUE_NAMES = ("value", "val", "reading", "wert", "messwert")
+_UNIT_NAMES = ("unit", "units", "uom", "engineering units", "einheit")
 # Enough rows to see whether times repeat, and the share of them that may be duplicates in a sound table.
 _TELLING_ROWS = 200_000
 _DUPLICATE_SHARE = 0.1
@@ -83,6 +85,7 @@ def long_readings(
     """The readings in time order. With several columns of numbers, each makes a channel of each tag."""
     codes, labels = _tag_codes(cells, tags)
     columns, left_out = _readings(cells, tags, options)
+    units = _units(cells, codes, labels) if len(columns) == 1 else {}
     reasons = {name: "true/false" for name in _flag_tags(cells, columns, codes, labels) if name not in keep}
     order: slice | np.ndarray = slice(None, None, -1 if runs_backwards(time) else 1)
     ticks, clock = steady_ticks(time[order], codes[order])
@@ -101,7 +104,8 @@ def long_readings(
         counts = np.bincount(codes[~np.isnan(values)], minlength=len(names))
         reasons |= {name: "no numbers" for name, count in zip(names, counts, strict=True) if not count}
     notes = (*cells.notes, f"A long table: {len(time):,} readings of the tags in {' + '.join(tags)!r}.", *clock.notes())
-    return Readings(cells.source, names, codes, rows, values, ticks[is_new], clock, left_out, notes).without(reasons)
+    readings = Readings(cells.source, names, codes, rows, values, ticks[is_new], clock, left_out, notes, units)
+    return readings.without(reasons)
 
 
 def value_columns(cells: Cells, tags: list[str], options: TableOptions) -> list[str]:
@@ -155,6 +159,15 @@ def _readings(cells: Cells, tags: list[str], options: TableOptions) -> tuple[dic
     if not readings:
         raise InputError(f"{cells.source} has times and tags, but no column of numbers. Name it 'value'.")
     return readings, {name: "not a value" for name in cells.columns if name not in (*tags, *readings)}
+
+
+def _units(cells: Cells, codes: Codes, labels: list[str]) -> dict[str, Unit]:
+    """Each tag's, from its first row."""
+    if not (name := cells.find(_UNIT_NAMES)) or not is_text(cells.columns[name]):
+        return {}
+    firsts = pd.Series(codes).drop_duplicates()
+    written = cells.columns[name].take(firsts.index.to_numpy()).to_pylist()
+    return {labels[code]: Unit(unit) for code, unit in zip(firsts, written, strict=True) if unit}
 
 
 def _flag_tags(cells: Cells, readings: dict[str, Floats], codes: Codes, labels: list[str]) -> list[str]:

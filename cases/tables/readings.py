@@ -1,7 +1,7 @@
 """Readings that each have their own time, before they are put in rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
@@ -13,6 +13,7 @@ from gridsentry.base.limits import MAX_STEPS
 from gridsentry.cases.tables.cells import check_size
 from gridsentry.cases.tables.clock import Clock, Ticks
 from gridsentry.cases.tables.table import Table
+from gridsentry.results.places import Unit
 
 
 class Stream(NamedTuple):
@@ -35,6 +36,7 @@ class Readings:
     clock: Clock
     left_out: dict[str, str]
     notes: tuple[str, ...]
+    units: dict[str, Unit] = field(default_factory=dict)
 
     @cached_property
     def time(self) -> pd.Series:

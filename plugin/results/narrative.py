@@ -32,6 +32,8 @@ _CAUSES = {
     "bad_data": "a faulty meter",
     "load_change": "a change of load",
 }
+# A move of less than one of these is told in the smaller unit.
+_KILO = {"MW": "kW", "Mvar": "kvar"}
 # Readings are quoted where their own move is this close to the size that the monitor gives.
 _AGREEMENT = 0.1
 
@@ -257,6 +259,8 @@ def is_narrated(result: Result) -> bool:
 def _from_to(before: float, after: float, unit: Unit) -> str:
     """With the decimals that give the difference three digits."""
     before, after, form = unit.reading(before), unit.reading(after), ".4g"
+    if unit.name in _KILO and abs(after - before) < 1:
+        before, after, unit = 1000 * before, 1000 * after, Unit(_KILO[unit.name])
     if before != after and max(abs(before), abs(after)) < 1e12:
         form = f"z,.{max(0, 2 - math.floor(math.log10(abs(after - before))))}f"
     return f"from {before:{form}} to {after:{form}} {unit.name}".rstrip()
@@ -267,8 +271,8 @@ def _number(value: float) -> str:
 
 
 def _amount(size: float, unit: str | None) -> str:
-    if unit in ("MW", "Mvar") and abs(size) < 1:
-        size, unit = 1000 * size, f"k{unit[1:]}"
+    if unit in _KILO and abs(size) < 1:
+        size, unit = 1000 * size, _KILO[unit]
     return " ".join(filter(None, [_number(size), unit]))
 
 

@@ -1,5 +1,7 @@
 """What a control room's export holds beside plain numbers: units, positions of switches, holes and weekends."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -102,3 +104,24 @@ def test_the_heat_map_shows_a_small_offset_and_not_the_daily_peak():
     table.iloc[780:800, 1] += 0.3
     cells = plots.plot_heat_map(replay(table, baseline_steps="8d"), ax=Figure().subplots()).images[0].get_array()
     assert np.abs(cells[[0, 2]]).max() < 8 < 16 < cells[1].max()
+
+
+def test_a_long_tables_column_of_units_is_that_of_the_sentences():
+    table = export()
+    table.iloc[90:100, 1] += 0.3
+    long = table.rename_axis(columns="tag").stack().rename("value").reset_index().assign(unit="MW")
+    what = Narrative(replay(long, baseline_steps=60)).accounts(1)[0].what
+    assert re.fullmatch(r"U2 read [23]\d\d kW more than expected, going from [\d,]{6} to 20,3\d\d kW\.", what)
+
+
+def test_a_watch_follows_summer_time_year_after_year(tmp_path):
+    days = ("2023-10-29", "2024-03-31", "2024-10-27", "2025-03-30")
+    times = np.concatenate(
+        [pd.date_range(day, periods=24, freq="15min", tz="Europe/Berlin").tz_localize(None) for day in days]
+    )
+    table, path = export(96).set_axis(pd.Index(times, name="time")), tmp_path / "feed.csv"
+    table.to_csv(path)
+    result = watch(
+        path, tmp_path / "state", baseline_steps=10, resample="15min", once=True, overrides={"keep_steps": 20000}
+    )
+    assert result.time[-24:].tolist() == table.index[-24:].tolist()

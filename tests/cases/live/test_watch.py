@@ -20,7 +20,7 @@ from toys import ZScore, contents
 from gridsentry import InputError, Sentry
 from gridsentry.cases import load_scenario, replay, run_scenario, watch
 from gridsentry.cases.launcher import main
-from gridsentry.cases.live import alerts, backlog, receiver, service, vigil, witness
+from gridsentry.cases.live import alerts, backlog, liveness, receiver, seen_values, service
 from gridsentry.cases.live.c37118 import SimulatedPmu
 from gridsentry.cases.live.saved import saved_result
 from gridsentry.cases.live.source import Arrival, ConnectionLost
@@ -101,7 +101,7 @@ def test_a_silent_feed_is_reported_and_a_clock_that_was_set_back_is_followed(tmp
 def test_no_frame_is_lost_during_a_fit_and_a_full_queue_is_reported(tmp_path, monkeypatch, caplog):
     fitting, sent = Event(), Event()
     monkeypatch.setattr(backlog.Backlog.__init__, "__defaults__", (40_000,))
-    monkeypatch.setattr(vigil, "MAX_BYTES", 40_000)
+    monkeypatch.setattr(liveness, "MAX_BYTES", 40_000)
 
     class Slow(ZScore):
         def fit(self, baseline):
@@ -197,7 +197,7 @@ def test_an_alert_that_was_saved_but_not_told_is_told_after_the_restart(tmp_path
 def test_the_state_folder_stays_bounded(tmp_path, monkeypatch):
     monkeypatch.setattr(resuming, "RECENT_STEPS", 300)
     monkeypatch.setattr(service, "KEPT_EPISODES", 5)
-    monkeypatch.setattr(witness, "LATEST_TIMES", 300)
+    monkeypatch.setattr(seen_values, "LATEST_TIMES", 300)
     monkeypatch.setattr(alerts, "MAX_LOG_BYTES", 2000)
     data, sizes = frames(recording(3000, [(start, start + 5, 1) for start in range(150, 3000, 50)])), []
 

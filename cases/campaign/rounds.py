@@ -21,7 +21,7 @@ class Target(NamedTuple):
     trips: frozenset[Label]
 
 
-class Company:
+class RoundRules:
     """Events of a round strike different elements, and none takes the supply from another.
 
     Their trips together cut off no bus that they would not cut off alone. With `neighbours`, each lies next to an

@@ -17,7 +17,7 @@ FIRST_TIMES, LATEST_TIMES, VALUES_PER_TIME = 64, 4096, 4
 LOST_DATE = 365 * DAY
 
 
-class Witness:
+class SeenValues:
     """Remembers what one tag read, or the sum of a wide file's row, by the feed's own stamps."""
 
     def __init__(self, plan: Plan) -> None:
