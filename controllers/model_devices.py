@@ -35,6 +35,8 @@ def devices(net: pandapowerNet, options: Mapping[str, Any]) -> Iterator[Device]:
     solved = _solved(net, options) if any(options[name] for name in DISPATCH_OPTIONS) else None
     for device in _as_set(net, options["calculate_voltage_angles"]):
         table, _, number = device.element.partition(".")
+        if options["distributed_slack"] and table in ("gen", "ext_grid"):
+            device = device._replace(participation=float(np.nan_to_num(net[table].at[int(number), "slack_weight"])))
         if solved is not None and table in ("gen", "sgen") and device.in_service and device.role == "generator":
             yield _as_dispatched(device, solved[f"res_{table}"].loc[int(number)], solved)
         else:

@@ -34,6 +34,7 @@ class Monitor(Protocol):
     - `baseline_series()`: after `fit`, `series()` for the baseline, as arrays with a row per step.
     - `skip_steps(count)`: before `score`, when that many steps are missing from the numbers or the clock.
     - `explain(episode)`: a `Finding`, or None to keep the last one. Asked at each step of an open episode.
+    - `explain_loss(finding)`: the `Finding` to report in the place of this one, for meters that fell silent or froze.
     - `jumped(jump, steps)`: the meters have jumped for a known reason, and the last `steps` scored steps already
       hold that. Take it out of the forecast. Without this hook, `Sentry` takes changes out of the readings.
     - `absorb(episode)`, `ended(episode)`: for a monitor that follows its own changes, in the place of the tracker.

@@ -197,7 +197,11 @@ class Watch:
                 if alarm.stale:
                     self._refit(alarm.stale)
         if sample.losses or bad_data.open or bad_data.excused:
-            opened = [*opened, *bad_data.follow(row, step, sample.losses)]
+            lost = bad_data.follow(row, step, sample.losses)
+            if hasattr(self.monitor, "explain_loss"):
+                for episode in lost:
+                    episode.finding = self.monitor.explain_loss(episode.finding)
+            opened = [*opened, *lost]
         if self._locator:
             self._locator.follow(step, sample, opened, bad_data.open)
         self.verdicts.write(row, (score, threshold, bool(alarm.open or bad_data.open)))

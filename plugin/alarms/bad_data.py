@@ -36,12 +36,20 @@ class BadData:
                 element = None if len(names) == len(self._meters) > 1 else TOGETHER_SEPARATOR.join(names)
                 finding = Finding(element, "bad_data", channels=names, size=len(names), unit="channels")
                 opened.append(Episode(self._name, step, math.nan, math.nan, absorbed=True, finding=finding))
+                opened[-1].lead_steps = loss.steps - 1
                 self.open[opened[-1]] = loss
                 del self.excused[loss]
         self._episodes += opened
         return opened
 
     def _cause_of(self, loss: Loss, first_row: int) -> Episode | None:
-        """A fault that came with it. A whole feed that has stopped can show no later one."""
+        """An open episode that blames these meters, or a fault that came with the loss.
+
+        A whole feed that has stopped can show no later fault.
+        """
+        names = {self._meters[column] for column in loss.columns}
+        for _, one in self.reported:
+            if one.alarm_off is None and one.finding.diagnosis == "bad_data" and names.issubset(one.finding.channels):
+                return one
         latest = first_row + SAME_EVENT_STEPS if len(loss.columns) < len(self._meters) else first_row - 1
         return next((one for row, one in self.reported if first_row - SAME_EVENT_STEPS <= row <= latest), None)

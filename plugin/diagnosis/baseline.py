@@ -188,9 +188,8 @@ def _learn_horizon(normal: Normal, place: int, record: Record, jacobian: sparse.
     for number in range(rounds + 1 if len(ends) else 1):
         tests = _tests(normal, place, jacobian)
         for part in _blocks(len(ends)):
-            evidence[:, part], moves[:, part] = tests.evidence_and_moves(
-                _contrasts(normal, place, record.sums, ends[part])
-            )
+            evidence[:, part], common = tests.evidence_and_moves(_contrasts(normal, place, record.sums, ends[part]))
+            moves[:, part] = common[: len(moves)]
         if number < rounds and len(ends):
             variances.values = 0
             variances.learn(tests, _mean_squares(evidence), _mean_squares(moves), values)
@@ -198,7 +197,7 @@ def _learn_horizon(normal: Normal, place: int, record: Record, jacobian: sparse.
 
 
 def _tests(normal: Normal, place: int, jacobian: sparse.csr_array) -> Tests:
-    covariance, layout = normal.variances[place].covariance(normal.factors), normal.layout
+    covariance, layout = normal.as_learnt(place), normal.layout
     is_used = live_rows(layout.equations, layout.network.supplied)
     is_used[: layout.count] &= normal.level.heard
     return Tests(jacobian, covariance._replace(variances=np.where(is_used, covariance.variances, np.inf)), layout.count)

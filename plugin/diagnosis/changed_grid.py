@@ -1,12 +1,13 @@
 """The rows' values and derivatives on a grid with changes."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import accumulate, pairwise
 
 import numpy as np
 from scipy import sparse
 
-from gridsentry.base.arrays import Floats
+from gridsentry.base.arrays import Flags, Floats
 from gridsentry.diagnosis.changes import BRANCH_KINDS, Change, Kind, Sizes, tripped_branches
 from gridsentry.grid.equations import Equations, Quantity
 from gridsentry.grid.estimator import live_rows
@@ -29,7 +30,7 @@ class ChangedGrid:
         self.closed, self.supplied = network.closed, network.supplied
         if tripped := tripped_branches(self.changes):
             self.closed = network.closed.copy()
-            self.closed[list(tripped)] = False
+            self.closed[list(tripped)] ^= True
             self.supplied = network.supplied_through(self.closed)
             self.closed &= self.supplied[network.ends[:, 0]]
         # A node without supply has no angle and no set points, and its voltage meters read zero.
@@ -39,6 +40,14 @@ class ChangedGrid:
         )
         self.live[self.dark] = True
         self._latest = np.zeros(0), healthy
+
+    @cached_property
+    def transferred(self) -> Flags:
+        """The nodes that have their supply only through a tie that has closed."""
+        network = self.healthy.network
+        if not self.closed[network.ties].any():
+            return np.zeros(network.size, bool)
+        return self.supplied & ~network.supplied_through(self.closed & network.closed)
 
     def parameters(self, sizes: Sizes) -> Floats:
         """θ, with zeros for the changes that `sizes` lacks."""
@@ -52,9 +61,14 @@ class ChangedGrid:
             return self.healthy
         own = np.concatenate([[1], *(parameters[self.parts[change]] for change in self._branches)])
         if not np.array_equal(own, self._latest[0]):
-            admittances = self.healthy.admittances * self.supplied[self.healthy.network.ends][:, :, None]
+            network = self.healthy.network
+            admittances = self.healthy.admittances * self.supplied[network.ends][:, :, None]
             for change in self._branches:
-                admittances[change.number] = change.altered(admittances[change.number], parameters[self.parts[change]])
+                branch = change.number
+                if change.kind == Kind.TRIP and self.closed[branch]:
+                    admittances[branch] = network.model.branches.admittances[branch]
+                else:
+                    admittances[branch] = change.altered(admittances[branch], parameters[self.parts[change]])
             self._latest = own, self.healthy.with_admittances(admittances)
         return self._latest[1]
 

@@ -18,7 +18,7 @@ class Kind(IntEnum):
 
     INJECTION = 0  # node: the P and Q that it feeds in besides; P alone where it holds its voltage
     METER = 1  # row: offset
-    TRIP = 2  # branch: none
+    TRIP = 2  # branch, which opens; or a tie, which closes: none
     HEAT = 3  # line: the rise of resistance, as a share
     FAULT = 4  # line: the conductance, as it divides between the two ends
     ATTACK = 5  # node: the angle and magnitude that the meters are made to add
@@ -28,7 +28,9 @@ class Kind(IntEnum):
 
 
 PARAMETERS = {Kind.TRIP: 0, Kind.HEAT: 1, Kind.FAULT: 2, Kind.ATTACK: 2, Kind.BRANCH: 4}
-BRANCH_KINDS = (Kind.TRIP, Kind.HEAT, Kind.FAULT, Kind.BRANCH)
+# These last only while their branch is closed.
+DEFECTS = (Kind.HEAT, Kind.FAULT, Kind.BRANCH)
+BRANCH_KINDS = (Kind.TRIP, *DEFECTS)
 
 
 class Change(NamedTuple):

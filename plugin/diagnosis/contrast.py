@@ -46,6 +46,7 @@ def contrast(screen: Screen, steps: Sequence[Step], reference: Mean, persistence
     moves = np.nan_to_num(readings[meters] - reference.readings)
     rows[meters] += layout.lasting_variances(moves)
     patterns, variances = layout.impedance_errors(moves, steps[0].before.state)
+    rows += reference.variances
     rows[meters][~reference.heard | (counts[meters] == 0)] = np.inf
     scales = np.full(layout.size, np.inf)
     scales[meters] = np.where(persistence > screen.level, np.inf, np.sqrt(rows[meters]))

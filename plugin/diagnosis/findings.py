@@ -55,6 +55,8 @@ def finding(search: Search, cause: Cause) -> Finding:
     diagnosis, chances = _diagnosis(layout, change), _chances(search, cause)
     members = [each for each, chance in chances.items() if each and chance > LEAST_ODDS * max(chances.values())]
     names = list(dict.fromkeys(name for member in (change, *members) for name in _names(layout, member)))
+    if change.kind == Kind.TRIP and chances.get(None, 0) > LEAST_ODDS:
+        names += search.silent_voltages
     right = sum(
         chances[member]
         for member in members
@@ -81,6 +83,19 @@ def finding(search: Search, cause: Cause) -> Finding:
     size, unit = size_of(layout, cause, np.concatenate([fit.sizes[member] for member in cause]), diagnosis)
     probability = None if diagnosis == UNKNOWN else float(right)
     return Finding(element or None, diagnosis, position, sigma, channels, size, unit, probability=probability)
+
+
+def possible_outage(search: Search) -> Finding | None:
+    """Where no change is likeliest: the branches whose trip would explain the silent voltages and fit all else."""
+    if search.best:
+        return None
+    trips = {
+        change: chance
+        for change, chance in _chances(search, ()).items()
+        if change and change.kind == Kind.TRIP and chance > LEAST_ODDS
+    }
+    names = GROUP_SEPARATOR.join(name for change in trips for name in _names(search.layout, change))
+    return Finding(names, channels=search.silent_voltages, probability=float(sum(trips.values()))) if trips else None
 
 
 def sharpened(found: Finding, search: Search, cause: Cause, lasting: Callable[[], Contrast]) -> Finding:
@@ -149,7 +164,8 @@ def _chances(search: Search, cause: Cause) -> dict[Change | None, float]:
 
 
 def _diagnosis(layout: Layout, change: Change) -> str:
-    if change.kind == Kind.TRIP and not layout.network.model.is_line[change.number]:
+    """There is none for the loss of a transformer, nor for a tie that has closed."""
+    if change.kind == Kind.TRIP and change.number not in layout.network.lines:
         return UNKNOWN
     return DIAGNOSES.get(change.kind, UNKNOWN)
 

@@ -47,6 +47,8 @@ class Mean(NamedTuple):
     steps: int
     # The meters that have reported since before these steps.
     heard: Flags
+    # By row, what these residuals are uncertain by beyond the usual, as after a switching operation.
+    variances: Floats | float = 0.0
 
 
 class History:

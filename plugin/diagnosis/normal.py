@@ -61,8 +61,17 @@ class Normal:
             factors = 16 * shorter.factors
         return Variances(priors, floors, self._classes, factors)
 
+    def as_learnt(self, place: int) -> Covariance:
+        """A distributed slack is one more factor. It is not learnt, since it moves as far as any event makes it."""
+        variances, layout = self.variances[place], self.layout
+        if not (shares := layout.network.participation).any():
+            return Covariance(variances.rows, self.factors, variances.factors)
+        factors = np.column_stack([self.factors, layout.of_set_points(layout.points.of_power(shares))])
+        widest = ANYWHERE * np.abs(layout.points.nominal * layout.points.is_power).sum()
+        return Covariance(variances.rows, factors, np.append(variances.factors, widest**2))
+
     def of_horizon(self, place: int) -> Covariance:
-        covariance = self.variances[place].covariance(self.factors)
+        covariance = self.as_learnt(place)
         layout, units = self.layout, self.layout.count + self.layout.dispatchable
         if place < LEVEL:
             # Units share a common move as their dispatch has it, and not in proportion.
@@ -75,7 +84,7 @@ class Normal:
         rows[layout.of_set_points(layout.points.is_reference)] += ANYWHERE**2
         factors = LEVEL_MARGIN**2 * covariance.factor_variances
         factors[:NOMINAL_FACTORS] += ANYWHERE**2
-        return Covariance(rows, self.factors, factors)
+        return Covariance(rows, covariance.factors, factors)
 
     def covariance(self, steps: int, reference: Mean, lag: int) -> Covariance:
         """Of the mean of `steps` less a `reference`, the first of them `lag` steps after its last."""
@@ -89,7 +98,7 @@ class Normal:
             meters = meters * (1 / steps + 1 / reference.steps) / (1 / usual + 1 / reference_steps(usual))
         inflation = 1 if is_level else self.inflation
         rows = np.where(self.layout.is_meter, meters, loads.variances * np.where(self.is_load, inflation, 1))
-        return Covariance(rows, self.factors, loads.factor_variances * inflation)
+        return Covariance(rows, loads.factors, loads.factor_variances * inflation)
 
     def allow_moves(self, nodes: np.ndarray, sizes: Floats) -> None:
         """The units at these nodes have moved so far at once in normal operation, and may do so again."""
@@ -134,10 +143,12 @@ class Normal:
             return lower
         upper = self.of_horizon(int(place) + 1)
         rows, factors = (lower[part] ** (1 - share) * upper[part] ** share for part in (0, 2))
-        return Covariance(rows, self.factors, factors)
+        return Covariance(rows, lower.factors, factors)
 
 
-def carried(old_keys: Sequence[Hashable], new_keys: Sequence[Hashable], old: Floats, default: Floats) -> Floats:
+def carried(
+    old_keys: Sequence[Hashable], new_keys: Sequence[Hashable], old: np.ndarray, default: np.ndarray
+) -> np.ndarray:
     places = {key: place for place, key in enumerate(old_keys)}
     pairs = np.array([(new, places[key]) for new, key in enumerate(new_keys) if key in places], int).reshape(-1, 2)
     result = default.copy()

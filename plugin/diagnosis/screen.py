@@ -104,7 +104,7 @@ class Screen:
         if not self.tracker.fit:
             self.score = GROSS
             return Alarm(self.score, 1)
-        if lag > 1 or self._went_dark():
+        if lag > 1 or self._went_dark(1):
             return Alarm(0.0, 1)
         alarms = [self._test(place) for place, stride in enumerate(STRIDES) if not self._age % stride]
         persistence = self.tracker.meters.persistence()
@@ -112,6 +112,8 @@ class Screen:
         steps = int(persistence.argmax()) // count + 1
         if self._is_news(LEVEL + 1, persistence.max()):
             alarms.append(Alarm(persistence.max(), min(steps, len(history) - 1), is_persistence=True))
+        if len(history) > SILENT_STEPS and self._went_dark(SILENT_STEPS):
+            alarms.append(Alarm(0.0, SILENT_STEPS))
         return next(filter(None, alarms), None)
 
     def learn(self) -> None:
@@ -146,7 +148,7 @@ class Screen:
         widths = 1 + tests.load_shares * (self.normal.inflation - 1) * (place < LEVEL)
         if place < LEVEL:
             if reference.steps == reference_steps(steps):
-                self._evidence.append((place, evidence[: layout.size], moves))
+                self._evidence.append((place, evidence[: layout.size], moves[: self.normal.factors.shape[1]]))
             else:
                 evidence *= np.sqrt((1 / steps + 1 / reference_steps(steps)) / (1 / steps + 1 / reference.steps))
             self.load_score = max(self.load_score, float(tests.load_scores(evidence, self.normal.is_undispatched)))
@@ -158,10 +160,11 @@ class Screen:
             return None
         return Alarm(score, steps, True) if place == LEVEL else Alarm(score, self._onset(tests, strongest, steps))
 
-    def _went_dark(self) -> bool:
-        """Whether more voltages have just gone missing than are lost by chance, as when buses are cut off."""
-        count = np.count_nonzero(self.tracker.history.silence[self._magnitudes] == 1)
-        return bool(count > 1 and pdtrc(count - 1, self.lost_share * len(self._magnitudes)) < self._budget / 1000)
+    def _went_dark(self, steps: int) -> bool:
+        """Whether more voltages have been missing for just so many steps than are lost by chance."""
+        count = np.count_nonzero(self.tracker.history.silence[self._magnitudes] == steps)
+        by_chance = self.lost_share**steps * len(self._magnitudes)
+        return bool(count * steps > 1 and pdtrc(count - 1, by_chance) < self._budget / 1000)
 
     def _is_news(self, test: int, score: float) -> bool:
         self.score = max(self.score, score)

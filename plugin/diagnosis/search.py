@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import accumulate, combinations, pairwise
 
 import numpy as np
+from scipy import sparse
+from scipy.linalg import block_diag
 
-from gridsentry.base.arrays import Floats
+from gridsentry.base.arrays import Flags, Floats
 from gridsentry.diagnosis.changed_grid import ChangedGrid
 from gridsentry.diagnosis.changes import Change, Kind, Sizes, tripped_branches
 from gridsentry.diagnosis.contrast import Contrast
@@ -75,6 +77,9 @@ class Search:
             point = self.best
         elif self._try_trips() and self.fit.cost < self._cost_at_start() / 4:
             point = self.best if self._signs.support(self.fit.grid) >= 0 else None
+        if tripped_branches(self.best) and self._cost_at_start() < NONLINEAR:
+            # A faint trip has rivals without one: a loss of load, or meters whose link has failed.
+            point = None
         for _ in range(MAX_ROUNDS):
             rivals = self._propose(point)
             if self.best == point or (point is None and not self.best):
@@ -89,6 +94,16 @@ class Search:
     @property
     def begun(self) -> list[Change]:
         return sorted(self.best.difference(self._old.changes))
+
+    @property
+    def evidence(self) -> float:
+        """The root of the χ² that the best hypothesis removes."""
+        return max(self._cost_at_start() - self.fit.cost, 0) ** 0.5
+
+    @property
+    def silent_voltages(self) -> tuple[str, ...]:
+        """The channels that have just fallen silent."""
+        return tuple(name for row in np.flatnonzero(self._signs.no_voltage) for name in self.layout.meters.sources[row])
 
     @property
     def abnormal(self) -> list[Change]:
@@ -147,6 +162,9 @@ class Search:
             cost = fit.cost + self._penalty(begun, fit.parameters[places], fit.covariance[places][:, places], False)
             cost += self._change_penalty / 2 * (len(hypothesis) > len(begun)) - self._signs.support(fit.grid)
             cost += self._earlier_penalty(hypothesis)
+            if any(change.kind == Kind.HEAT and fit.sizes[change][0] < -1 for change in begun):
+                # No resistance is negative.
+                cost = np.inf
             if np.isfinite(cost):
                 cost -= sum(max([0, *trip_gains(fit, change).values()]) for change in begun)
             self.costs[hypothesis] = np.nan_to_num(cost, nan=np.inf, posinf=np.inf)
@@ -163,12 +181,26 @@ class Search:
         variances = np.nan_to_num(self._variances[powers], posinf=0)
         worth = max(self._change_penalty, np.max(evidence[powers] ** 2 / self._variances[powers]) / 2)
         old = tripped_branches(self._old.changes)
-        back = {branch for branch in old if self._signs.carrying[branch]}
+        back = {branch for branch in old if self._signs.carrying[branch] and network.closed[branch]}
         suspects = list(self._signs.suspects(signatures.flows, -evidence[powers], variances, worth))
-        ended = [back] if back else [*({branch} for branch in old), old]
+        ended = [back, back.union(old.intersection(network.ties))] if back else [*({branch} for branch in old), old]
+        suspects += self._switchings(signatures, projection, evidence)
         for branches in [*suspects, *filter(None, ended), *(each | back for each in suspects[:1] if back)]:
             self._try({Change(Kind.TRIP, branch): np.zeros(0) for branch in branches})
         return bool(self.costs)
+
+    def _switchings(self, signatures: Signatures, projection: Projection, evidence: Floats) -> Iterator[set[int]]:
+        """Those of the open ties across which the readings show a transfer of power."""
+        ties, grid = self.layout.network.ties, self._old
+        if not len(ties := ties[~grid.closed[ties]]):
+            return
+        transfers = grid.healthy.flow_response(self._before.state, ties, np.tile([1.0, -1.0], (len(ties), 1)))
+        patterns = sparse.csr_array(transfers.T)
+        scores, information = patterns @ evidence, projection.information(patterns).diagonal()
+        sizes = np.divide(scores, information, out=np.zeros(len(ties)), where=information > 0)
+        for place in np.argsort(-scores * sizes)[:SUSPECTS]:
+            if scores[place] * sizes[place] > max(self._change_penalty, RIVAL_SHARE * max(scores * sizes)):
+                yield from self._signs.switchings(int(ties[place]), sizes[place], signatures.flows)
 
     def _propose(self, point: Subset | None) -> dict[Subset, float]:
         """Look for better hypotheses to first order, about one that has been fitted. Return the costs of its rivals."""
@@ -329,11 +361,16 @@ class Search:
 
     def _neighbours(self, kind: Kind, numbers: list[int]) -> int:
         """How many of these nodes or branches only extend a group of those that touch each other."""
-        ends = self.layout.network.ends
+        ends, closed = self.layout.network.ends, self.layout.network.closed
         if kind == Kind.ATTACK:
             links = [set(pair) for pair in ends[np.isin(ends, numbers).all(axis=1)].tolist()]
         else:
-            links = [{one, other} for one, other in combinations(numbers, 2) if set(ends[one]) & set(ends[other])]
+            # A tie is closed so that another branch can be opened, wherever that lies.
+            links = [
+                {one, other}
+                for one, other in combinations(numbers, 2)
+                if set(ends[one]) & set(ends[other]) or closed[one] != closed[other]
+            ]
         groups = [{number} for number in numbers]
         for link in links:
             groups = [group for group in groups if not group & link] + [set().union(*(g for g in groups if g & link))]
@@ -368,9 +405,20 @@ class Search:
         residuals = self._residuals(self._old, self._before.state, self._before.parameters)
         return float(residuals @ projection.evidence(residuals))
 
+    def _with_transfer(self, contrast: Contrast, moved: Flags) -> Covariance:
+        """Loads that pass to another feeder may have been a larger or smaller part of their own, in P and in Q."""
+        layout, (rows, factors, common) = self.layout, contrast.covariance
+        edges = layout.network.ends[layout.network.closed & (moved[layout.network.ends].sum(axis=1) == 1)]
+        loads = contrast.targets[layout.count :].reshape(2, -1) * moved
+        loads[:, edges[~moved[edges]][:1]] = -loads.sum(axis=1, keepdims=True)
+        patterns = layout.of_set_points(block_diag(*loads).T * layout.points.is_power[:, None])
+        return Covariance(rows, np.hstack([factors, patterns]), np.append(common, [LOST_LOAD_ERROR**2] * 2))
+
     def _covariance(self, grid: ChangedGrid, contrast: Contrast) -> Covariance:
         """Loads that lose or regain their supply are known only roughly, and so is what their feeder then draws."""
         covariance, network = contrast.covariance, self.layout.network
+        if (transferred := grid.transferred != self._old.transferred).any():
+            covariance = self._with_transfer(contrast, transferred)
         if not (turned := grid.supplied != self._old.supplied).any():
             return covariance
         variances, set_points = covariance.variances.copy(), contrast.targets[self.layout.count :].reshape(2, -1)

@@ -32,7 +32,8 @@ class Signs:
         self._lit = (is_power & (now > FLOW)) | (self._is_magnitude & (readings > LIVE_MAGNITUDE))
         self._silent = np.isnan(readings) & (contrast.reference.heard | (contrast.steps > 1)) & (before > 0)
         self.is_dead = self._is_magnitude & (readings < LIVE_MAGNITUDE)
-        self._dark = fallen | self.is_dead | (self._is_magnitude & self._silent)
+        self.no_voltage = self._is_magnitude & self._silent
+        self._dark = fallen | self.is_dead | self.no_voltage
         at_ends = equations.places[meters] == Place.END
         self.carrying, self._fallen = (
             np.bincount(equations.numbers[meters][at_ends] // 2, amounts[at_ends], len(grid.closed))
@@ -85,3 +86,14 @@ class Signs:
             (dark[ranked] == dark[ranked[:1]]) & ((dark[ranked] > 0) | (gains[ranked] > gains[ranked[:1]] / 2))
         )
         yield from ({int(bridges[index])} for index in ranked[: np.clip(alike, SUSPECTS, MOST_SUSPECTS)])
+
+    def switchings(self, tie: int, transfer: float, flows: np.ndarray) -> Iterator[set[int]]:
+        """A tie closed, and with it a branch of its loop opened: one that carried about the power now transferred."""
+        grid, network = self._grid, self._grid.healthy.network
+        looped = grid.closed | (np.arange(len(grid.closed)) == tie)
+        before, after = (bridges_of(network, one, np.zeros((1, network.size)))[0] for one in (grid.closed, looped))
+        loop, lost = np.setdiff1d(before, after), self.lost(grid)
+        loop = np.union1d(loop[self.carrying[loop] == 0], np.flatnonzero(lost))
+        ranked = loop[np.lexsort((np.abs(np.abs(flows[loop, 0].real) - abs(transfer)), -lost[loop]))]
+        yield {tie}
+        yield from ({tie, int(branch)} for branch in ranked[: 2 * SUSPECTS])

@@ -4,7 +4,6 @@ import numpy as np
 
 from gridsentry.base.arrays import Floats, Integers
 from gridsentry.diagnosis.layout import STATIONS
-from gridsentry.diagnosis.least_squares import Covariance
 from gridsentry.diagnosis.signatures import Tests
 
 # One value counts for at most this multiple of its variance: five deviations.
@@ -32,9 +31,6 @@ class Variances:
         self.values = 0.0
         self._noted: tuple[int, Floats, Floats] = _NOTHING
 
-    def covariance(self, factors: Floats) -> Covariance:
-        return Covariance(self.rows, factors, self.factors)
-
     def add_factors(self, count: int) -> None:
         """Of unit variance."""
         self.factors, self.factor_priors, self._factor_squares = (
@@ -61,7 +57,7 @@ class Variances:
         variances = 1 / np.maximum(projection.weights, 1e-30)
         seen = tests.redundancies > 0
         self.estimates = self.estimates + share * seen * (variances * squares - self.estimates)
-        shown = np.maximum(1 - projection.covariance.diagonal() / self.factors, 0.01)
+        shown = np.maximum(1 - projection.covariance.diagonal()[: len(self.factors)] / self.factors, 0.01)
         self._factor_squares += share * (common_squares / shown - self._factor_squares)
         margins = np.where(np.arange(len(shown)) > STATIONS, WEATHER_MARGIN, DAILY_MARGIN)
         self.factors = (margins * self.values * self._factor_squares + FACTOR_PRIOR_VALUES * self.factor_priors) / (

@@ -56,6 +56,8 @@ class Device(NamedTuple):
     # The magnitude that it holds, if any, and a slack's angle.
     vm_pu: float = np.nan
     va_radian: float = np.nan
+    # Under a distributed slack: its weight in making up what the grid lacks.
+    participation: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)

@@ -40,6 +40,12 @@ class Network:
         return np.flatnonzero(self.model.is_line & self.closed)
 
     @cached_property
+    def ties(self) -> Integers:
+        """The open lines between two supplied nodes."""
+        is_between = self.supplied[self.ends].all(axis=1) & (self.ends[:, 0] != self.ends[:, 1])
+        return np.flatnonzero(self.model.is_line & ~self.closed & is_between)
+
+    @cached_property
     def star_ends(self) -> Integers:
         """The branch ends at star points, each as twice the branch plus the side."""
         return np.flatnonzero(self.model.branches.points >= len(self.model.buses))
@@ -92,6 +98,12 @@ class Network:
         """The size of an ordinary load or generator, which sets the scale of default noise."""
         sizes = [abs(device.power) for device in self.devices if device.power and device.role != "shunt"]
         return float(np.median(sizes)) if sizes else 1.0
+
+    @cached_property
+    def participation(self) -> Floats:
+        """The share of any further demand that each node's units take over from the slack."""
+        weights = np.array([sum(device.participation for device in at) for at in self.devices_at]) * self.supplied
+        return weights * ~self.slack / (weights.sum() or 1)
 
     def nominal(self, role: str) -> Complexes:
         """The nominal power that devices of one role feed into each node."""

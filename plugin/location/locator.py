@@ -95,8 +95,7 @@ class Locator:
         for episode in opened:
             loss = losses.get(episode)
             may_be_located = not loss or (episode.element and np.isin(loss.columns, self._atlases.voltages).any())
-            age = loss.steps - 1 if loss else episode.lead_steps
-            onset = recent.mark_jump(age) if recent and may_be_located else None
+            onset = recent.mark_jump(episode.lead_steps) if recent and may_be_located else None
             self._cases[episode] = _Case(episode.finding, Finding(), onset, bool(loss))
         for episode, case in list(self._cases.items()):
             if episode.alarm_off is not None:

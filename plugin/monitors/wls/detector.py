@@ -9,9 +9,9 @@ import numpy as np
 
 from gridsentry.base.arrays import Floats
 from gridsentry.diagnosis.changed_grid import ChangedGrid
-from gridsentry.diagnosis.changes import Kind, Sizes
+from gridsentry.diagnosis.changes import DEFECTS, Kind, Sizes
 from gridsentry.diagnosis.contrast import Contrast, contrast
-from gridsentry.diagnosis.findings import Cause, causes_of, finding, sharpened, unexplained
+from gridsentry.diagnosis.findings import Cause, causes_of, finding, possible_outage, sharpened, unexplained
 from gridsentry.diagnosis.history import HORIZONS, KEPT_STEPS, Mean, Step, reference_steps
 from gridsentry.diagnosis.layout import Frame
 from gridsentry.diagnosis.least_squares import Fit, minimise
@@ -65,6 +65,8 @@ class Detector:
         self.tracker, self.screen, self.active, self.normal = screen.tracker, screen, active, screen.normal
         self.score, self.is_quiet = 0.0, False
         self._onset: Onset | None = None
+        # The trips that may be behind the latest silent voltages, though a loss of readings is likelier.
+        self.outage: Finding | None = None
         # While nothing fits, searches come ever more seldom.
         self._pause = self._paused = 0
 
@@ -74,6 +76,14 @@ class Detector:
         self.screen.restart()
         self.screen.update()
         self.score, self.is_quiet, self._onset = 0.0, False, None
+
+    def compare_with(self, reference: Mean, lag: int) -> None:
+        """Look for a change between the steps of another layout and the frame that this one has started from."""
+        onset = Onset(self.tracker.history.latest(1), [reference], np.zeros(self.normal.layout.count), lag, {}, [])
+        search = self._search(onset)
+        if search.is_explained and search.abnormal:
+            self.score = search.evidence
+            self._adopt(onset, search)
 
     def end_baseline(self) -> None:
         """What the loads did in the baseline, or seemed to do, is normal. What broke in it is still broken."""
@@ -125,6 +135,8 @@ class Detector:
         )
         onset = Onset([first, *later], references, self.screen.persistence, lag, {}, [])
         search = self._search(onset)
+        if search.silent_voltages:
+            self.outage = possible_outage(search)
         if outgrown and not search.is_explained:
             return False
         if search.is_explained and not (search.abnormal if alarm.is_lasting else search.best or outgrown):
@@ -199,6 +211,9 @@ class Detector:
         for anomaly in list(active.anomalies):
             if anomaly.cause and anomaly.cause[0] not in fit.grid.parts:
                 active.close(anomaly, over_steps=steps - 1)
+            elif anomaly.cause and anomaly.cause[0].kind in DEFECTS and not fit.grid.closed[anomaly.cause[0].number]:
+                active.close(anomaly, over_steps=steps - 1)
+                self._drop(anomaly, for_good=False)
             elif anomaly in anomalies and active.ends_settled(anomaly, steps - 1):
                 self._drop(anomaly, for_good=True)
         if normal := set(search.begun).difference(search.abnormal):
@@ -213,7 +228,8 @@ class Detector:
         variances = contrast.covariance.variances[meters]
         lasting = np.maximum(1 - 2 * self.normal.noise**2 / variances, contrast.persistence > self.screen.level)
         lasting *= np.isfinite(variances)
-        errors = lasting * fit.residuals[meters] + contrast.covariance.factors[meters] @ fit.common_moves
+        factors = contrast.covariance.factors[meters]
+        errors = lasting * fit.residuals[meters] + factors @ fit.common_moves[: factors.shape[1]]
         tracker.meters.restart((onset.references[-1].residuals - onset.before.forecast)[meters] + errors)
         tracker.history.cut()
         for number, step in enumerate(onset.steps):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from gridsentry.audit import audit_baseline
 from gridsentry.base.arguments import real_number
 from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError
+from gridsentry.channels import GROUP_SEPARATOR
 from gridsentry.diagnosis.baseline import learn_baseline
 from gridsentry.diagnosis.layout import Layout
 from gridsentry.grid.estimator import LOAD_UNCERTAINTY
@@ -107,6 +109,14 @@ class WlsMonitor:
     def explain(self, episode: Episode) -> Finding | None:
         return self._active.finding(episode)
 
+    def explain_loss(self, finding: Finding) -> Finding:
+        """A voltage that fell silent may also be a line that has cut its bus off."""
+        rival = self._detector.outage
+        if not (finding.element and rival and set(rival.channels).issubset(finding.channels)):
+            return finding
+        element = f"{finding.element}{GROUP_SEPARATOR}{rival.element}"
+        return replace(finding, element=element, probability=1 - (rival.probability or 0))
+
     def absorb(self, episode: Episode) -> bool:
         """A change is part of the model from the step that finds it."""
         return True
@@ -143,7 +153,7 @@ class WlsMonitor:
             self._detector, self._layout, self._is_started = self._detectors[layout], layout, False
         frame = self._detector.normal.layout.frame(values)
         if not self._is_started:
-            carry_over(old, self._detector, frame)
+            carry_over(old, self._detector, frame, self._lag)
         else:
             self._detector.advance(frame, self._lag)
         self._lag, self._is_started = 0, True

@@ -151,4 +151,18 @@ def test_a_lightly_loaded_spur_shows_its_trip_by_silence():
     # Voltage meters this coarse cannot feel the loss of two small loads.
     meters = {"set": "voltage", "noise": {"vm_pu": 0.01}}
     result = run([event("line_trip", 50, 60, line=19)], 70, grid="case33bw", baseline_steps=40, meters=meters)
-    assert found(result) == [(50, "line_trip", "line.19")]
+    ((start, diagnosis, element),) = found(result)
+    assert (start, diagnosis, element.split("|")[0]) == (50, "line_trip", "line.19")
+
+
+@pytest.mark.parametrize("noise", [0.01, 0.0003])
+def test_one_silent_voltage_is_a_trip_or_a_lost_meter_as_far_as_the_others_can_tell(noise):
+    events = [event("line_trip", 50, 60, line=20), event("meter_dropout", 80, 90, channel="bus.21.vm_pu")]
+    result = run(events, 100, grid="case33bw", baseline_steps=40, meters={"set": "voltage", "noise": {"vm_pu": noise}})
+    detections = result.detections
+    assert list(detections["verdict"]) == ["hit", "hit"] and detections["located"].all()
+    if noise < 0.001:
+        assert detections["diagnosed"].all() and detections["element"][0] == "line.20"
+    else:
+        assert [set(names.split("|")) for names in detections["element"]] == [{"line.20", "bus.21.vm_pu"}] * 2
+        assert detections["probability"].max() < 0.95

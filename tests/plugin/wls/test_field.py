@@ -4,6 +4,7 @@ import numpy as np
 import pandapower.networks as networks
 import pandas as pd
 import pytest
+from pandapower import to_json
 from wls_runs import BASELINE, NOISE, event, found, ieee14, quiet_readings, replay, run, state_error
 
 from gridsentry import Sentry, WlsMonitor
@@ -135,6 +136,33 @@ def test_a_jump_of_all_loads_is_normal_and_hides_no_later_event():
 def test_deadbanded_meters_at_rest_or_on_a_dead_line_are_not_frozen():
     result = run([event("line_trip", 60, 150, line=4)], 160, **FIELD | {"baseline_steps": 20})
     assert found(result) == [(60, "line_trip", "line.4")]
+
+
+def test_a_stuck_meter_is_one_detection_though_it_is_known_for_frozen_only_later():
+    result = run([event("meter_stuck", 220, 380, channel="line.0.p_from_mw")], 390, **FIELD, seed=1)
+    assert named(result) == [("bad_data", "line.0.p_from_mw")] and result.detections["stop"][0] == 380
+
+
+def test_the_uncertainty_of_a_position_includes_the_error_of_the_model():
+    faults = [
+        event("line_fault", 110 + 15 * turn, 118 + 15 * turn, line=line, position=0.3, p_mw=30)
+        for turn, line in enumerate((0, 2, 3, 5, 7, 9))
+    ]
+    exact, wrong = (run(faults, 200, model_error=error).detections for error in (0, 0.05))
+    for found_ in (exact, wrong):
+        assert len(found_) == 6 and ((found_["position"] - 0.3).abs() < 3 * found_["position_sigma"]).all()
+    assert (wrong["position_sigma"] > 2 * exact["position_sigma"]).all()
+
+
+def test_the_response_of_a_distributed_slack_is_no_further_event(tmp_path):
+    net = networks.case14()
+    net.gen["slack_weight"] = [0.0, 1.0, 2.0, 0.0]
+    to_json(net, path := str(tmp_path / "net.json"))
+    events = [event("load_step", 40, 45, bus=8, delta_p_mw=30), event("generator_trip", 52, 57, gen=0)]
+    settings = {"background": {"load_noise": 0.01}, "power_flow": {"distributed_slack": True}}
+    result = run(events, 62, grid=path, baseline_steps=35, **settings)
+    assert named(result) == [("load_change", "bus.8"), ("generator_trip", "gen.0")]
+    assert result.detections["size"].tolist() == pytest.approx([30, 40], rel=0.05)
 
 
 def test_a_line_that_is_left_to_feed_an_empty_bus_has_not_tripped():
