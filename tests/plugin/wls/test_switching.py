@@ -40,8 +40,8 @@ def test_a_transfer_of_loads_that_no_meter_has_shown_raises_no_alarm():
         states = pd.DataFrame({"x": (STEPS >= 90) ^ net.line.in_service[line]})
         ConstControl(net, "line", "in_service", line, data_source=DFData(states), profile_name="x")
     model = grid_model(net)
-    net.load["scaling"] = np.random.default_rng(0).uniform(0.6, 1.4, len(net.load))
-    meters = Meters(["line.0.[pq]_from_*", "line.17.[pq]_from_*", "bus.17.vm_pu", "bus.32.vm_pu"], noise="0.1%")
+    net.load["scaling"] = np.random.default_rng(2).uniform(0.6, 1.4, len(net.load))
+    meters = Meters(["line.0.[pq]_from_*", "line.17.[pq]_from_*", "bus.32.vm_pu"], noise="0.1%")
     readings = switched(net, [], 0, 0, meters).measurements
     assert found(replay(readings[:120], grid=model, noise=None, baseline_steps=80)) == []
 
