@@ -7,7 +7,7 @@ from gridsentry.base.arrays import Flags, Floats, Integers
 from gridsentry.base.seeds import random_stream
 from gridsentry.diagnosis.changed_grid import ChangedGrid
 from gridsentry.diagnosis.least_squares import INVISIBLE, Covariance, Projection
-from gridsentry.grid.equations import end_powers
+from gridsentry.grid.equations import end_powers, heating_powers
 
 # The evidence's variances are measured on this many draws of noise, for the meters and again for the set points.
 # With fewer rows than that they are exact.
@@ -37,7 +37,7 @@ class Signatures:
             -(self.jacobian.T @ is_set_point),
             *by_end,
             equations.flow_response(state, branches, -self.flows).T,
-            equations.line_responses(state, branches)[0].T,
+            equations.flow_response(state, branches, heating_powers(network, equations.admittances, state)).T,
         ]
         self.patterns = sparse.vstack([sparse.csr_array(block) for block in blocks], format="csr")
         _, self.attacks, *ends, self.trips, self.heat = np.cumsum([0, *(block.shape[0] for block in blocks[:-1])])

@@ -222,16 +222,13 @@ class Equations:
         shape = (len(self.rows), self._gather.shape[0])
         return sparse.csr_array((slopes, (self._flows, self._terminals)), shape=shape) @ self._gather
 
-    def line_responses(self, state: Floats, lines: Integers) -> list[sparse.csr_array]:
-        """The rows' derivatives by the logarithms of these lines' resistances, and of their reactances."""
-        through = -self.admittances[:, 0, 1]
-        impedances = np.divide(1, through, out=np.zeros_like(through), where=through != 0)
-        responses = []
-        for part in (impedances.real, 1j * impedances.imag):
-            # d(1/z) = -dz/z²
-            slopes = (-part * through**2)[:, None, None] * np.array([[1, -1], [-1, 1]])
-            responses.append(self.flow_response(state, lines, end_powers(self.network, slopes, state)[lines]))
-        return responses
+
+def heating_powers(network: Network, admittances: Complexes, state: Floats) -> Complexes:
+    """The derivatives of `end_powers` by the logarithm of each line's resistance."""
+    through = -admittances[:, 0, 1]
+    resistances = np.divide(1, through, out=np.zeros_like(through), where=through != 0).real
+    # d(1/z) = -dz/z²
+    return end_powers(network, (-resistances * through**2)[:, None, None] * np.array([[1, -1], [-1, 1]]), state)
 
 
 def end_powers(network: Network, admittances: Complexes, state: Floats) -> Complexes:

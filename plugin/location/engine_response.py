@@ -75,7 +75,10 @@ class EngineResponse:
         self._places = np.array([asked.get(name, -1) for name in self._meters])
         values = np.append(solution.values[0], np.nan)
         powers = np.nan_to_num(values[[asked.get(name, -1) for name in flows]]).view(complex)
-        grounded = [self._takes(bus, PHASES[own.argmax()]) for bus, own in enumerate(outline.bus_phases)]
+        grounded = [
+            self._takes(ExtraPower(bus, 1, PHASES[own.argmax()]))
+            for bus, own in zip(outline.buses, outline.bus_phases, strict=True)
+        ]
         return OperatingPoint(values[self._places], powers.reshape(-1, 2, 3), np.array(grounded))
 
     def to_power(self, buses: Integers) -> Complexes:
@@ -92,8 +95,9 @@ class EngineResponse:
             self._by_bus[bus] = np.linalg.pinv(connections.conj(), 1e-6) @ found
         return np.array([self._by_bus[bus] for bus in buses.tolist()]).reshape(len(buses), 3, len(self._meters))
 
-    def to_outage(self, elements: Sequence[str]) -> tuple[Floats, Floats]:
-        moves = [self._signature(1, [Outage(element)])[0] for element in elements]
+    def to_outage(self, elements: Sequence[str], phases: str = "") -> tuple[Floats, Floats]:
+        outages, unknown = [Outage(element, phases) for element in elements], np.full(len(self._meters), np.nan)
+        moves = [self._signature(1, [one])[0] if self._takes(one) else unknown for one in outages]
         along = np.array(moves).reshape(len(elements), len(self._meters))
         return along, np.zeros_like(along)
 
@@ -124,9 +128,9 @@ class EngineResponse:
         own = "".join(phase for phase, is_there in zip(PHASES, self.outline.bus_phases[bus], strict=True) if is_there)
         return list(own) if self.point.grounded[bus] else [pair for pair in BETWEEN_PHASES if set(pair) <= set(own)]
 
-    def _takes(self, bus: int, phases: str) -> bool:
+    def _takes(self, effect: GridEffect) -> bool:
         try:
-            self._engine.check(ExtraPower(self.outline.buses[bus], 1, phases))
+            self._engine.check(effect)
         except InputError:
             return False
         return True

@@ -10,7 +10,7 @@ from scipy.special import log_ndtr
 from gridsentry.base.arrays import Flags, Floats, Integers
 from gridsentry.location.darkness import DARK_VOLTAGE, Darkness, emptied
 from gridsentry.location.outline import Outline
-from gridsentry.location.signatures import FAULT, LOAD, REACTIVE, TRIP, UNIT, Family
+from gridsentry.location.signatures import FAULT, HEAT, LOAD, REACTIVE, TRIP, UNIT, Family
 from gridsentry.location.whitener import Whitener
 from gridsentry.normal.covariance import Covariance
 
@@ -35,6 +35,7 @@ PRIORS = {
     LOAD: (Prior(0.15, 0, 0, 0.6, 0.3), Prior(0.15, -0.1, 0.75, 0.6, 0.3)),
     REACTIVE: (Prior(0.02, 0, 0, 0.5, 0.5), Prior(0.01, -1.5, 1.5, 0.5, 0.5)),
     FAULT: (Prior(0.25, -0.5, 0.5, 0, 0),),
+    HEAT: (Prior(0.03, 0, 1, 0, 0),),
     TRIP: (Prior(0.2, -0.6, 0.4, 0.95, 0.2),),
     UNIT: (Prior(0.07, -0.6, 0.4, 0.98, 0),),
     METER: (Prior(0.15, 0, 0, 0, 0.5),),
@@ -42,8 +43,8 @@ PRIORS = {
 SHAPES = 5
 # An unusual size is equally likely in each of so many e-folds.
 SIZE_RANGE = 9.0
-# No load step is more than this many times the grid's whole load.
-MOST_LOAD = 2.0
+# No load step is more than this many times the grid's whole load, and no rise of a resistance so many times that.
+MOST_LOAD, MOST_HEAT = 2.0, 10.0
 # Beside an event on all phases or on one, that on two is this likely. So is a load step at a bus without a load.
 RARER = 0.1
 # A trip darkens a flow of whose reading it leaves less than the first share. A linear signature counts the losses
@@ -82,6 +83,8 @@ class Fit(NamedTuple):
     sizes: Floats
     shapes: Floats
     shape_sigmas: Floats
+    # The covariance was multiplied by this.
+    scale: float
 
 
 class Projections(NamedTuple):
@@ -126,7 +129,7 @@ class Hypotheses:
             np.where(is_load, one[self.places * is_load], 1) for one in (outline.load_mw, outline.usual_load_mw)
         )
         self._is_trip, self._usual_load = is_trip, np.maximum(loads, usual)
-        self._largest = np.where(is_load, MOST_LOAD * outline.whole_load_mw, np.inf)
+        self._largest = np.select([is_load, self.kinds == HEAT], [MOST_LOAD * outline.whole_load_mw, MOST_HEAT], np.inf)
         weights = np.where(loads > 0, 1, RARER) * np.where(np.char.str_len(self.phases) == 2, RARER, 1)
         kinds = np.unique(self.kinds, return_inverse=True)[1]
         shares = np.array([len(PRIORS[kind]) for kind in self.kinds]) / np.bincount(kinds, weights)[kinds]
@@ -197,4 +200,4 @@ class Hypotheses:
             odds -= np.maximum(np.abs(sizes) / self._largest - 1, 0) * explained / 2
             best = odds.argmax(axis=0), np.arange(len(uy))
             odds = self._log_prior + odds[best] + np.log(narrowed[best])
-            return Fit(odds, explained[best] * scale, sizes[best], shapes[best], sigmas[best])
+            return Fit(odds, explained[best] * scale, sizes[best], shapes[best], sigmas[best], scale)

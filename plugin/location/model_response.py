@@ -15,7 +15,7 @@ from gridsentry.base.arrays import Complexes, Floats, Integers
 from gridsentry.base.errors import InputError
 from gridsentry.channels import parse_channel
 from gridsentry.grid.contingencies import NominalFlow
-from gridsentry.grid.equations import Equations, Place, Row, end_powers
+from gridsentry.grid.equations import Equations, Place, Row, end_powers, heating_powers
 from gridsentry.grid.meters import POWERS, MeterRows
 from gridsentry.grid.model import GridModel
 from gridsentry.grid.network import connect
@@ -45,11 +45,11 @@ class ModelResponse:
     @cached_property
     def point(self) -> OperatingPoint:
         network, state, (equations, scales, known) = self._network, self._flow.state, self._rows
-        flows = np.zeros((len(self.outline.branches), 2, 1), complex)
-        powers = end_powers(network, network.admittances, state)[network.closed]
-        flows[: len(powers), :, 0] = powers * network.model.base_mva
+        flows, heating = both = np.zeros((2, len(self.outline.branches), 2, 1), complex)
+        powers = np.array([of(network, network.admittances, state) for of in (end_powers, heating_powers)])
+        both[:, : network.closed.sum(), :, 0] = powers[:, network.closed] * network.model.base_mva
         readings = np.where(known, scales @ equations.values(state) + self._given, np.nan)
-        return OperatingPoint(readings, flows, np.ones(len(self.outline.buses), bool), self._flow.level)
+        return OperatingPoint(readings, flows, np.ones(len(self.outline.buses), bool), self._flow.level, heating)
 
     def to_power(self, buses: Integers) -> Complexes:
         network, (equations, scales, _) = self._network, self._rows
@@ -63,7 +63,7 @@ class ModelResponse:
         moves /= network.model.base_mva
         return moves[:, None]
 
-    def to_outage(self, elements: Sequence[str]) -> tuple[Floats, Floats]:
+    def to_outage(self, elements: Sequence[str], phases: str = "") -> tuple[Floats, Floats]:
         equations, scales, _ = self._rows
         full, light = ((scales @ flow.moves_by_outage(elements, equations)).T for flow in (self._flow, self._light))
         own = self._lost_outputs(elements)

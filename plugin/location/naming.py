@@ -1,14 +1,14 @@
 """From the odds of all hypotheses to a finding: its kind, its group of elements, its phase and its size."""
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from gridsentry.base.arrays import Floats
 from gridsentry.channels import GROUP_SEPARATOR, unit_of
 from gridsentry.diagnosis.findings import FIRST_NAMES, GENERATOR_TRIP, LEAST_ODDS, UNFORESEEN, UNKNOWN
 from gridsentry.location.hypotheses import METER, Fit, Hypotheses
 from gridsentry.location.places import PlaceNames
-from gridsentry.location.signatures import FAULT, LOAD, REACTIVE, TRIP, UNIT
+from gridsentry.location.signatures import FAULT, HEAT, LOAD, REACTIVE, TRIP, UNIT
 from gridsentry.location.terminals import Terminals
 from gridsentry.protocol import Finding
 from gridsentry.simulation.effects import PHASES
@@ -17,6 +17,7 @@ DIAGNOSES = {
     LOAD: "load_change",
     REACTIVE: "load_change",
     FAULT: "line_fault",
+    HEAT: "line_overheating",
     TRIP: "line_trip",
     UNIT: GENERATOR_TRIP,
     METER: "bad_data",
@@ -56,6 +57,7 @@ def finding_of(
     phases = _ranked(hypotheses.phases[own], chances[own])[0][0]
     best = int(own[hypotheses.phases[own] == phases][0])
     right = chances[likely][of_kind & np.isin(elements, group[:FIRST_NAMES])].sum() * (1 - UNFORESEEN[0])
+    right = min(right, _told_apart(hypotheses, fit, diagnosis))
     # The loss of a transformer has no diagnosis.
     is_known = hypotheses.kinds[best] != TRIP or first.startswith("line.")
     is_placed = hypotheses.kinds[best] == FAULT and fit.shape_sigmas[best] < VAGUE_POSITION
@@ -73,8 +75,19 @@ def finding_of(
     )
 
 
+def _told_apart(hypotheses: Hypotheses, fit: Fit, diagnosis: str) -> float:
+    """The chance that the meters alone give a fault against a load step, or that against a fault.
+
+    Which of the two is commoner at some size is a guess. It may choose the name, but must not make that seem sure.
+    """
+    fault, load = (fit.explained[(hypotheses.kinds == kind) & (fit.sizes > 0)].max(initial=0) for kind in (FAULT, LOAD))
+    own = fit.explained[np.isin(hypotheses.kinds, (LOAD, REACTIVE))].max(initial=0)
+    lead = {DIAGNOSES[FAULT]: fault - load, DIAGNOSES[LOAD]: own - fault}.get(diagnosis, np.inf)
+    return float(expit(lead / 2 / fit.scale))
+
+
 def _size(hypotheses: Hypotheses, fit: Fit, which: int, level: float) -> tuple[float | None, str | None]:
-    """As the event of its kind is given. A line's trip has none."""
+    """As the event of its kind is given. A line's trip has none, and its resistance's depends on the loads."""
     kind, size, outline = hypotheses.kinds[which], float(fit.sizes[which]), hypotheses.outline
     if kind == UNIT:
         unit = outline.units[hypotheses.places[which]]
@@ -82,7 +95,7 @@ def _size(hypotheses: Hypotheses, fit: Fit, which: int, level: float) -> tuple[f
         return -float(size * share * unit.power.real.sum()), "MW"
     if kind == METER:
         return size or None, unit_of(hypotheses.elements[which]) or None
-    return (None, None) if kind == TRIP else (size, "Mvar" if kind == REACTIVE else "MW")
+    return (None, None) if kind in (TRIP, HEAT) else (size, "Mvar" if kind == REACTIVE else "MW")
 
 
 def _all_phases(hypotheses: Hypotheses, which: int, terminals: Terminals) -> str:

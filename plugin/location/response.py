@@ -22,6 +22,8 @@ class OperatingPoint(NamedTuple):
     grounded: Flags
     # The share of the nominal powers at which all this holds.
     level: float = 1.0
+    # Laid out as `flows`: what doubling a line's resistance adds to them at these voltages, if the grid can say.
+    heating: Complexes | None = None
 
 
 class Response(Protocol):
@@ -43,10 +45,10 @@ class Response(Protocol):
         The power is drawn unmetered, so it does not show in the bus's own power, nor in a load's.
         """
 
-    def to_outage(self, elements: Sequence[str]) -> tuple[Floats, Floats]:
-        """A row of moves for the loss of each of these generators, or branches in a mesh. NaN without a solution.
+    def to_outage(self, elements: Sequence[str], phases: str = "") -> tuple[Floats, Floats]:
+        """A row of moves for the loss of each of these generators, branches in a mesh, or conductors of lines.
 
-        Then their slopes: what they would gain if all loads and generators doubled.
+        It is NaN without a solution. Then their slopes: what they would gain if all loads and generators doubled.
         """
 
 

@@ -10,7 +10,7 @@ from gridsentry.location.response import BETWEEN_PHASES, Response
 from gridsentry.location.terminals import Terminals
 from gridsentry.simulation.effects import PHASES
 
-LOAD, REACTIVE, FAULT, TRIP, UNIT = "load", "reactive", "fault", "trip", "unit"
+LOAD, REACTIVE, FAULT, HEAT, TRIP, UNIT = "load", "reactive", "fault", "heat", "trip", "unit"
 
 
 class Connection(NamedTuple):
@@ -30,7 +30,8 @@ class Family(NamedTuple):
     """Events of one kind on the same phases, with an entry or a row for each.
 
     One of size a moves the meters by a · (`along` + t · `across`). For a load, a is in MW and t is its Q over its P.
-    For a fault, t is its distance from the line's middle, and for a trip a is 1 at the nominal loads.
+    For a fault, t is its distance from the line's middle, and for a trip a is 1 at the nominal loads. For a hot line,
+    a is the rise of its resistance as a share. In a mesh a large rise acts in part as one of reactance, which is t.
     """
 
     kind: str
@@ -60,14 +61,20 @@ class Signatures:
         self._branches = np.flatnonzero(is_branch & is_chosen[outline.ends].any(axis=1))
         self._units = [place for place, unit in enumerate(outline.units) if is_chosen[unit.bus] and not usual]
 
-    def families(self, kinds: Sequence[str] = (LOAD, FAULT, TRIP, UNIT)) -> Iterator[Family]:
+    def families(self, kinds: Sequence[str] = (LOAD, FAULT, HEAT, TRIP, UNIT)) -> Iterator[Family]:
         outline = self._outline
         asked = np.union1d(self._buses, outline.ends[self._branches[: 0 if list(kinds) == [LOAD] else None]])
         self._rows, self._moves = (
             np.cumsum(np.isin(np.arange(len(outline.buses)), asked)) - 1,
             self._response.to_power(asked),
         )
-        makers = {LOAD: self._loads, FAULT: self._faults, TRIP: self._trips, UNIT: self._unit_events}
+        makers = {
+            LOAD: self._loads,
+            FAULT: self._faults,
+            HEAT: self._hot_lines,
+            TRIP: self._trips,
+            UNIT: self._unit_events,
+        }
         return (family for kind in kinds for family in makers[kind]() if len(family.places))
 
     def _loads(self) -> Iterator[Family]:
@@ -98,6 +105,15 @@ class Signatures:
             start, end = (self._into(lines[chosen], side, shares) for side in (0, 1))
             yield self._of_branches(FAULT, phases, lines[chosen], (start + end) / 2, end - start)
 
+    def _hot_lines(self) -> Iterator[Family]:
+        if (heating := self._response.point.heating) is not None:
+            lines = self._branches[self._outline.is_line[self._branches]]
+            along, across = (
+                self._into(lines, 0, turn * heating[lines, 0]) + self._into(lines, 1, turn * heating[lines, 1])
+                for turn in (1, -1j)
+            )
+            yield self._of_branches(HEAT, "", lines, along, across)
+
     def _trips(self) -> Iterator[Family]:
         """Beyond a bridge all goes dead. The rest of the grid only loses what it fed into it."""
         outline, terminals = self._outline, self._terminals
@@ -116,6 +132,11 @@ class Signatures:
             dead &= ~(terminals.phases & (broken.shares == 0)).any(axis=1) if broken else True
             dead &= terminals.is_flow | terminals.is_magnitude
             along, across = np.where(dead, -np.nan_to_num(self._response.point.readings), along), across * ~dead
+            if broken:
+                # Loads between phases, transformers and generators beyond the break feed its phase from the others.
+                lines = [outline.branches[branch] for branch in bridges[chosen]]
+                solved = self._response.to_outage(lines, broken.phases)[0]
+                along = np.where(np.isnan(solved), along, solved)
             yield self._of_branches(TRIP, broken.phases if broken else "", bridges[chosen], along, across)
 
     def _unit_events(self) -> Iterator[Family]:
