@@ -24,7 +24,7 @@ STRONG, WEAK, SEEN, UNSEEN, PLACED = (
     "trips that should not",
     "faults of the planned size",
 )
-COUNTS = {STRONG: 30, WEAK: 20, SEEN: 8, UNSEEN: 6, PLACED: 12}
+COUNTS = {STRONG: 30, WEAK: 20, SEEN: 8, UNSEEN: 12, PLACED: 12}
 # The least shares that come out as predicted, and the chance below which a check has failed.
 RIGHT_SHARES, SELDOM = {WEAK: 0.5, UNSEEN: 1 - FOUND_SHARE}, 0.1
 COLUMNS = ["trial", "kind", "element", "phases", "size_mw", "found", "predicted_group_size", "group_size", "in_group"]

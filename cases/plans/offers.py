@@ -18,6 +18,8 @@ def offers_of(site: Site, outline: Outline, present: Collection[str], patterns: 
     """A pattern of channels offers those of each element together. One of buses, or none at all, offers stations."""
     named = {name.casefold(): bus for name, bus in zip(outline.names, outline.buses, strict=True) if name}
     patterns = [_spelt_out(named.get(pattern.casefold(), pattern)) for pattern in patterns]
+    if strange := [pattern for pattern in patterns if not {".", "*"} & set(pattern)]:
+        raise unknown("name of a bus", strange[0], [name for name in outline.names if name])
     of_buses = [pattern for pattern in patterns if pattern.startswith("bus.") and pattern.count(".") == 1]
     offers: dict[str, list[str]] = defaultdict(list)
     for name in find_channels(site, [pattern for pattern in patterns if pattern not in of_buses]):

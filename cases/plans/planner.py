@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from gridsentry.base.arguments import real_number, whole_number
-from gridsentry.base.arrays import Floats, Integers
+from gridsentry.base.arrays import Complexes, Floats, Integers
 from gridsentry.base.errors import InputError
 from gridsentry.base.limits import MAX_ADDED_METERS, check_limit
 from gridsentry.base.seeds import random_stream
 from gridsentry.cases.engines import open_engine
 from gridsentry.cases.plans.check import checked, failed_trials, sample_of
 from gridsentry.cases.plans.offers import offers_of
-from gridsentry.cases.plans.sensitivity import FOUND_SHARE, USUAL, sensitivity_of
+from gridsentry.cases.plans.sensitivity import USUAL, Sensitivity, sensitivity_of
 from gridsentry.cases.plans.survey import normal_of, with_meters
 from gridsentry.cases.quiet_run import QuietRun, trial_steps, unwatched, without_events
 from gridsentry.cases.runner import Study, engine_responses
@@ -27,7 +27,7 @@ from gridsentry.location.coverage import KINDS, Detectability, Normal, usual_eve
 from gridsentry.location.model_response import ModelResponses
 from gridsentry.location.placement import proposals
 from gridsentry.location.response import Responses
-from gridsentry.location.signatures import TRIP
+from gridsentry.location.signatures import LOAD, TRIP
 from gridsentry.normal.covariance import Covariance
 
 # By default, the size that matters is this many times the median load of a bus at its voltage level.
@@ -38,6 +38,8 @@ WATCHED_STEPS = 700
 TRIALS, LARGE_GRID = 200, 1000
 # More false alarms than these spoil a tenth of the trials.
 NOISY_PER_1000 = 5
+# A trip in a mesh is worked out at so many levels of the loads.
+LOAD_LEVELS = 7
 
 
 class Stage(NamedTuple):
@@ -45,6 +47,8 @@ class Stage(NamedTuple):
 
     detectability: Detectability
     smallest: Floats
+    # That of each load step if it has the power factor of its bus's loads, where the monitor was tried.
+    with_reactive: Floats | None = None
 
 
 class Planner:
@@ -91,12 +95,12 @@ class Planner:
         flows = [f"{line}.{quantity}" for quantity in ("p_from_mw", "q_from_mvar") for line in lines["element"]]
         self._further = pd.Index(dict.fromkeys([*meters, *flows]))[len(self.present) :]
         self.survey = unwatched(with_meters(self._quiet, self.grid, self.present, list(self._further)))
-        self._set_sizes(np.abs(response.point.flows[lines["place"], 0].sum(axis=1)), self.survey.measurements[flows])
+        self._set_sizes(response.point.flows[lines["place"], 0].sum(axis=1), self.survey.measurements[flows])
         first = self._stage(self.present) if self.present else self._blind_stage()
-        self.bought = self._proposals(meters, *first)
+        self.bought = self._proposals(meters, first.detectability, first.smallest)
         self.added = [name for element in self.bought for name in self.offers[element]]
         self.figures = [
-            self._figures(*stage, len(self.bought) == number) for number, stage in enumerate(self._stages(first))
+            self._figures(stage, len(self.bought) == number) for number, stage in enumerate(self._stages(first))
         ]
         final = with_meters(self._quiet, self.grid, self.present, self.added)
         sample = sample_of(self.figures[-1], self._effort, random_stream(final.seed, "check"))
@@ -121,8 +125,8 @@ class Planner:
         detectability = Detectability(self.events, self._places([]), nothing)
         return Stage(detectability, USUAL.smallest(detectability.strengths))
 
-    def _set_sizes(self, nominal_mva: Floats, flows: pd.DataFrame) -> None:
-        """A trip's size is its line's flow, as a share of the nominal one, which that passes most of the time."""
+    def _set_sizes(self, nominal_mva: Complexes, flows: pd.DataFrame) -> None:
+        """A trip's size is its line's mean flow, as a share of the nominal one."""
         table, outline = self.events.table, self.outline
         self.sizes = (
             USUAL_LOADS * outline.usual_load_mw[table["bus"]]
@@ -130,8 +134,15 @@ class Planner:
             else np.full(len(table), self._size_mw)
         )
         active, reactive = np.hsplit(np.nan_to_num(flows.to_numpy()), 2)
-        usual = np.quantile(np.hypot(active, reactive), 1 - FOUND_SHARE, axis=0)
-        self.sizes[self._is_trip] = np.clip(usual / np.maximum(nominal_mva, 1e-12), 0.05, 2)
+        shares = np.clip(np.hypot(active, reactive) / np.maximum(np.abs(nominal_mva), 1e-12), 0.05, 2)
+        levels = (active @ nominal_mva.real + reactive @ nominal_mva.imag) / (np.sum(np.abs(nominal_mva) ** 2) + 1e-24)
+        # For each stretch in which a trip must be found: the lines' flows, and the share of its steps at each level.
+        stretches = np.array_split(np.arange(len(levels)), len(levels) // trial_steps(self._quiet))
+        self._levels = np.linspace(levels.min(), levels.max(), LOAD_LEVELS)
+        is_nearest = np.eye(LOAD_LEVELS)[np.abs(levels[:, None] - self._levels).argmin(axis=1)]
+        self._shares = np.array([np.sqrt(np.mean(shares[steps] ** 2, axis=0)) for steps in stretches])
+        self._times = np.array([is_nearest[steps].mean(axis=0) for steps in stretches])
+        self.sizes[self._is_trip] = shares.mean(axis=0)
         # What a size of 1 is in MW, and the most that the grid could carry.
         self._units = np.ones(len(table))
         self._units[self._is_trip] = np.abs(active).mean(axis=0) / self.sizes[self._is_trip]
@@ -189,16 +200,34 @@ class Planner:
         sensitivity = sensitivity_of(
             detectability.strengths[rows], self._largest[rows], is_found, round(self._effort * TRIALS), random
         )
-        return Stage(detectability, sensitivity.smallest(detectability.strengths))
+        smallest, with_reactive = sensitivity.smallest(detectability.strengths), np.full(len(self.sizes), np.inf)
+        smallest[self._is_trip] = self._smallest_trips(detectability, places, sensitivity)
+        loads = np.flatnonzero(self.events.table["kind"] == KINDS[LOAD])
+        moves = self.events.moves[np.ix_(loads, places)] + self.events.reactive[:, places]
+        with_reactive[loads] = sensitivity.smallest(detectability.strengths_of(moves))
+        return Stage(detectability, smallest, with_reactive)
 
-    def _figures(self, detectability: Detectability, smallest: Floats, with_names: bool) -> pd.DataFrame:
+    def _smallest_trips(self, detectability: Detectability, places: Integers, sensitivity: Sensitivity) -> Floats:
+        """Over the whole run. In a mesh, what a trip does to the voltages is not in step with its flow."""
+        moves = self.events.moves[np.ix_(self._is_trip, places)]
+        meshed = self.events.table["follows_level"].to_numpy()[self._is_trip]
+        strengths = detectability.strengths[self._is_trip] * self._shares[..., None]
+        along, slopes = moves[meshed], self.events.slopes[:, places]
+        by_level = np.array([detectability.strengths_of(along + (level - 1) * slopes) for level in self._levels])
+        strengths[:, meshed] = np.sqrt(np.tensordot(self._times, by_level**2, 1))
+        # A trip after which the power flow has no solution is a collapse, which any meter shows.
+        return self.sizes[self._is_trip] * sensitivity.smallest_over(strengths) * ~np.isnan(moves).any(axis=1)
+
+    def _figures(self, stage: Stage, with_names: bool) -> pd.DataFrame:
         """A row for each event. Its group is given by the places of its rivals, the most alike first."""
-        table = self.events.table
+        table, (detectability, smallest, with_reactive) = self.events.table, stage
         counts, groups = np.zeros(len(table), int), np.full(len(table), None)
         for rows, cosines, alike in detectability.groups(self.sizes):
             counts[rows] = alike.sum(axis=1)
             for place, row in enumerate(rows.tolist()) if with_names else ():
                 groups[row] = rows[alike[place]][np.argsort(-cosines[place, alike[place]], kind="stable")]
+        if with_reactive is not None:
+            table = table.assign(smallest_with_q_mw=np.where(with_reactive <= self._largest, with_reactive, np.nan))
         return table.assign(
             smallest_mw=np.where(smallest <= self._largest, smallest * self._units, np.nan),
             size_mw=self.sizes * self._units,

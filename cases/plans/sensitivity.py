@@ -21,6 +21,7 @@ CHANCE = 0.02
 SCATTER = 0.25
 # Nothing is tried where even the largest events are this many times too weak.
 HOPELESS = 5
+BISECTIONS = 16
 _WEIGHTS = np.array([one for one in product(range(5), repeat=3) if sum(one) == 4]) / 4
 _SLOPES = np.array([1.5, 2.2, 3.3, 5.0, 7.5, 11.0])
 # The logarithms of the strength at which `FOUND_SHARE` are found.
@@ -30,14 +31,25 @@ _LIMITS = np.arange(-2, 9, 0.05)
 class Sensitivity(NamedTuple):
     weights: Floats
     limit: float
+    slope: float
 
     def smallest(self, strengths: Floats) -> Floats:
         """The size at which `FOUND_SHARE` of such events are found."""
         return np.exp(self.limit - np.log(strengths) @ self.weights)
 
+    def smallest_over(self, strengths: Floats) -> Floats:
+        """The same where the first axis holds operating points that are equally likely. It is found by bisection."""
+        logs = np.log(self.smallest(strengths))
+        low, high = logs.min(axis=0), logs.max(axis=0)
+        for _ in range(BISECTIONS):
+            middle = (low + high) / 2
+            is_enough = expit(self.slope * (middle - logs) + logit(FOUND_SHARE)).mean(axis=0) >= FOUND_SHARE
+            low, high = np.where(is_enough, low, middle), np.where(is_enough, middle, high)
+        return np.exp(high)
+
 
 # That of `scan` among some dozens of meters, to begin with.
-USUAL = Sensitivity(np.array([0.5, 0.5, 0.0]), np.log(7))
+USUAL = Sensitivity(np.array([0.5, 0.5, 0.0]), np.log(7), 5.0)
 
 
 def sensitivity_of(
@@ -60,5 +72,9 @@ def sensitivity_of(
         chances = CHANCE + (1 - 2 * CHANCE) * expit(_SLOPES[:, None] * beyond + logit(FOUND_SHARE))
         likelihood += np.log(chances if is_found(trial / trials, row, size) else 1 - chances)
         posterior = softmax(likelihood)
-        estimate = Sensitivity(posterior.sum(axis=(1, 2)) @ _WEIGHTS, float(posterior.sum(axis=(0, 1)) @ _LIMITS))
+        estimate = Sensitivity(
+            posterior.sum(axis=(1, 2)) @ _WEIGHTS,
+            float(posterior.sum(axis=(0, 1)) @ _LIMITS),
+            float(posterior.sum(axis=(0, 2)) @ _SLOPES),
+        )
     return estimate

@@ -29,7 +29,17 @@ def by_element(figures: pd.DataFrame) -> pd.DataFrame:
 
 def coverage_table(figures: pd.DataFrame, place_names: PlaceNames, is_balanced: bool) -> pd.DataFrame:
     table, elements = by_element(figures), figures["element"].to_numpy()
-    columns = ["kind", "element", "smallest_mw", "group_size", "group", "found", "size_mw", "where"]
+    columns = [
+        "kind",
+        "element",
+        "smallest_mw",
+        "group_size",
+        "group",
+        "found",
+        "size_mw",
+        "where",
+        "smallest_with_q_mw",
+    ]
     table["group"] = [GROUP_SEPARATOR.join(elements[group[:LISTED_NAMES]]) for group in table["group"]]
     table["where"] = _places(table["element"], place_names)
     table.loc[table["kind"] == KINDS[TRIP], "smallest_one_phase_mw"] = np.nan

@@ -50,13 +50,19 @@ def headline(coverage: pd.DataFrame, summary: Mapping[str, Any], added: int) -> 
     before, after = summary["before"], summary["after"]
     places = int((coverage["kind"] != KINDS[TRIP]).sum())
     text = (
-        f"With its {counted(summary['meters'], 'meter')}, {summary['monitor']} would find a load step or a fault of "
-        f"{size_text(coverage)} at {places - before['blind_spots']:,} of {places:,} places. It would narrow an event "
-        f"down to {figure_text(before['mean_group_size'])} places, on average."
+        f"With its {counted(summary['meters'], 'meter')}, {summary['monitor']} would find a resistive load step or a "
+        f"fault of {size_text(coverage)} at {places - before['blind_spots']:,} of {places:,} places. It would narrow "
+        f"an event down to {figure_text(before['mean_group_size'])} places, on average."
     )
-    return text + bool(added) * (
+    text += bool(added) * (
         f" With {counted(added, 'more element')} metered, it would find them at {places - after['blind_spots']:,}, "
         f"and narrow them down to {figure_text(after['mean_group_size'])}."
+    )
+    loads = coverage.loc[coverage["kind"] == KINDS[LOAD], ["smallest_mw", "smallest_with_q_mw"]]
+    resistive, usual = (_megawatts(size) for size in loads.fillna(float("inf")).median())
+    return (
+        f"{text} The smallest load step in MW, at the median bus: {resistive} if it is resistive, and {usual} at the "
+        "power factor of the loads."
     )
 
 

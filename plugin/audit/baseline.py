@@ -18,6 +18,8 @@ from gridsentry.audit.priors import errors_left
 from gridsentry.audit.recording import Recording
 from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import InputError
+from gridsentry.channels import measure_of
+from gridsentry.conditioning.profile import column_quantiles
 from gridsentry.grid.setup import Setup
 
 COLUMNS = {"problem": "string", "element": "string", "estimate": "float64", "evidence": "float64"}
@@ -27,6 +29,8 @@ LEAST_REDUNDANCY = 0.01
 # From so many mistakes of fitted size on, an alternative model may explain them at once.
 LEAST_SYMPTOMS = 3
 MOST_ALTERNATIVES, MOST_NAMED = 3, 5
+# A power of this many times the whole grid's rating is in another unit.
+MOST_LOADING = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,9 +109,22 @@ def _first_explanation(setup: Setup, rows: Floats) -> Explanation:
         if alternative := alternatives.best([]):
             with suppress(InputError):
                 return _explanation(setup, rows, alternative)
+        _check_unit_of_powers(setup, rows)
         if names := ", ".join(alternatives.overloaded[:MOST_NAMED]):
             raise InputError(f"{error} The impedance is too large for the flow at {names}.") from None
         raise
+
+
+def _check_unit_of_powers(setup: Setup, rows: Floats) -> None:
+    """No meter can see many times what all loads and generators are rated for."""
+    powers = rows[:, np.flatnonzero([measure_of(name) == "p_mw" for name in setup.meters])]
+    largest = np.nan_to_num(column_quantiles(np.abs(powers), 0.5)).max(initial=0)
+    rated = setup.model.base_mva * sum(abs(device.power) for device in setup.model.devices)
+    if largest > MOST_LOADING * rated > 0:
+        raise InputError(
+            f"A power reads {largest:,.0f} MW, on a grid whose loads and generators come to {rated:,.3g} MVA. "
+            "If the powers are in kW and kvar, give them a `scale` of 0.001 in the map."
+        ) from None
 
 
 def _simplest_explanation(setup: Setup, rows: Floats) -> Explanation:

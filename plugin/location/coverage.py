@@ -40,6 +40,10 @@ class Events(NamedTuple):
     moves: Floats
     # The meters' readings at the nominal loads.
     readings: Floats
+    # For each load step in turn, what its bus's usual reactive power adds to its moves.
+    reactive: Floats
+    # For each trip that `follows_level` in turn, what its moves gain if all loads double.
+    slopes: Floats
 
     def rivals(self) -> Iterator[Integers]:
         """The sets of events that may be confused: of one kind, and on the same few phases."""
@@ -66,6 +70,7 @@ def usual_events(response: Response, meters: Sequence[str]) -> Events:
     check_limit("events times meters", most * len(meters), MAX_SIGNATURE_NUMBERS, remedy)
     # Neighbours share their lines, so they go into one block.
     buses, seen = outline.tree[0][np.isin(outline.tree[0], outline.live)], set[tuple[str, str, str]]()
+    reactive, slopes = ([np.zeros((0, len(meters)), np.float32)] for _ in range(2))
     for block in np.array_split(buses, 1 + len(buses) * len(meters) * outline.bus_phases.shape[1] // BLOCK_NUMBERS):
         for family in Signatures(response, terminals, block, usual=True).families(list(KINDS)):
             keys = [(family.kind, element, family.phases) for element in family.elements]
@@ -74,10 +79,17 @@ def usual_events(response: Response, meters: Sequence[str]) -> Events:
             moves = family.along[is_new]
             is_dark = emptied(moves, response.point.readings) & (family.kind == TRIP)
             parts.append(np.where(terminals.has_signature | is_dark, moves, 0).astype(np.float32))
+            across = (family.across[is_new] * terminals.has_signature).astype(np.float32)
+            if family.kind == LOAD:
+                reactive.append(across * outline.reactive_shares[family.places[is_new], None].astype(np.float32))
+            elif family.follows_level:
+                slopes.append(across)
             rows += [
-                _row(outline, *key, place) for key, place, new in zip(keys, family.places, is_new, strict=True) if new
+                (*_row(outline, *key, place), family.follows_level)
+                for key, place, new in zip(keys, family.places, is_new, strict=True)
+                if new
             ]
-    table = pd.DataFrame(rows, columns=["kind", "element", "phases", "place", "bus", "all"])
+    table = pd.DataFrame(rows, columns=["kind", "element", "phases", "place", "bus", "all", "follows_level"])
     counts = table["phases"].str.len()
     table["fewest"] = counts == counts.groupby([table["kind"], table["element"]]).transform("min")
     moves = np.empty((len(table), len(meters)), np.float32)
@@ -85,7 +97,7 @@ def usual_events(response: Response, meters: Sequence[str]) -> Events:
         # One by one, so that they are never held twice.
         part = parts.pop()
         moves[stop - len(part) : stop] = part
-    return Events(table, moves, np.nan_to_num(response.point.readings))
+    return Events(table, moves, np.nan_to_num(response.point.readings), np.vstack(reactive), np.vstack(slopes))
 
 
 def _row(outline: Outline, kind: str, element: str, phases: str, place: int) -> tuple[object, ...]:
@@ -102,25 +114,36 @@ class Detectability:
     """
 
     def __init__(self, events: Events, meters: Integers, normal: Normal) -> None:
-        self._events, whiten, random = events, Whitener(normal.covariance), random_stream(0, "sketch")
+        self._events, self._spreads, random = events, normal.spreads, random_stream(0, "sketch")
+        self._whiten = whiten = Whitener(normal.covariance)
         buckets = random.permutation(len(meters)) % SKETCH
         sketch = sparse.csr_array(
             (random.choice([-1.0, 1.0], len(meters)), (np.arange(len(meters)), buckets)),
             (len(meters), min(len(meters), SKETCH)),
         )
-        strengths, directions, deviations = [], [], np.sqrt(whiten.precisions)
+        strengths, directions = [], []
         # Two trips that darken different meters differ by their marks.
         readings, marks = events.readings[meters], []
         weights = random.random(len(meters)) * (np.abs(readings) > FLOW * np.sqrt(normal.covariance.variances))
         for block in np.array_split(events.moves, 1 + len(events.moves) * len(meters) // BLOCK_NUMBERS):
             white = whiten(moves := np.nan_to_num(block[:, meters]))
-            by_channel = (np.abs(whiten.transposed(white)) / deviations, np.abs(moves) / normal.spreads)
-            strengths.append([np.linalg.norm(white, axis=1), *(one.max(axis=1, initial=0) for one in by_channel)])
+            strengths.append(self._strengths(moves, white))
             marks.append(emptied(moves, readings) @ weights)
             small = white @ sketch
             directions.append((small / (np.linalg.norm(small, axis=1, keepdims=True) + 1e-300)).astype(np.float32))
         self._marks = np.concatenate(marks)
-        self.strengths, self._directions = np.hstack(strengths).T + 1e-30, np.vstack(directions)
+        self.strengths, self._directions = np.vstack(strengths), np.vstack(directions)
+
+    def strengths_of(self, moves: Floats) -> Floats:
+        """Those of other moves, which have a column for each of these meters."""
+        blocks = np.array_split(np.nan_to_num(moves), 1 + moves.size // BLOCK_NUMBERS)
+        return np.vstack([self._strengths(block, self._whiten(block)) for block in blocks])
+
+    def _strengths(self, moves: Floats, white: Floats) -> Floats:
+        whiten = self._whiten
+        by_channel = np.abs(whiten.transposed(white)) / np.sqrt(whiten.precisions), np.abs(moves) / self._spreads
+        largest = [one.max(axis=1, initial=0) for one in by_channel]
+        return np.column_stack([np.linalg.norm(white, axis=1), *largest]) + 1e-30
 
     def groups(self, sizes: Floats) -> Iterator[tuple[Integers, Floats, Flags]]:
         """For each set of rivals, with a row for each at its size: the cosines, and which others it may pass for."""

@@ -92,6 +92,15 @@ class Outline:
             usual[self.base_kv == level] = np.median(self.load_mw[loaded & (self.base_kv == level)])
         return usual
 
+    @cached_property
+    def reactive_shares(self) -> Floats:
+        """For each bus, Q over P of its loads, or else of all the grid's."""
+        powers = np.zeros(len(self.buses), complex)
+        for unit in self.units:
+            powers[unit.bus] += unit.power.sum() * (not unit.delivers)
+        powers[powers.real <= 0] = powers.sum()
+        return np.divide(powers.imag, powers.real, out=np.zeros(len(powers)), where=powers.real > 0)
+
     @property
     def whole_load_mw(self) -> float:
         """No less than a usual load, so that a grid without loads has a scale too."""

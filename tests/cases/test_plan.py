@@ -72,6 +72,24 @@ def test_a_plan_from_no_meters_takes_loads_own_and_says_when_the_candidates_run_
     assert "The candidates ran out after 2." in made.summary["warnings"]
 
 
+def test_a_step_at_the_power_factor_of_the_loads_must_be_larger_than_a_resistive_one(planned):
+    sizes = planned.coverage.query("kind == 'load_step'").set_index("element").loc["bus.1"]
+    assert sizes["smallest_with_q_mw"] > 1.5 * sizes["smallest_mw"]
+    found = []
+    for size in (sizes["smallest_with_q_mw"] / 3, 2 * sizes["smallest_with_q_mw"]):
+        step = {"kind": "load_step", "bus": 1, "delta_p_mw": size, "delta_q_mvar": 0.234 * size, "start": 230}
+        found.append(len(run_scenario(load_scenario(planned.scenario, {"events": [step], "steps": 250})).hits))
+    assert found == [0, 1]
+
+
+def test_trips_are_judged_over_the_whole_run_and_a_collapse_is_found():
+    background = {"profile": "daily", "swing": 0.3, "load_noise": 0.02, "load_noise_memory": 0.9}
+    made = plan({"grid": "case57", "steps": 500, "baseline_steps": 290, "background": background})
+    found = made.coverage.query("kind == 'line_trip'").set_index("element")["found"]
+    # The first hardly shows at the nominal loads, and the second leaves no solution. The last carries little.
+    assert found[["line.49", "line.39", "line.10"]].tolist() == [True, True, False]
+
+
 def test_a_check_fails_only_beyond_chance():
     check = pd.DataFrame({"trial": [STRONG] * 30 + [WEAK] * 20, "found": [True] * 22 + [False] * 8 + [True] * 20})
     assert list(failed_trials(check)) == [WEAK]
@@ -110,6 +128,7 @@ def test_the_command_plans_three_phases_and_writes_a_scenario_that_runs(command,
         ({"candidates": ["bus.*"]}, "how many with `add`"),
         ({"add": 1, "candidates": ["bus.99"]}, "bus.99"),
         ({"add": 1, "candidates": ["bus.1.vm_pu"]}, "hold all the candidates already"),
+        ({"add": 1, "candidates": ["Buss 13"]}, "Did you mean 'Bus 13'"),
         ({"size_mw": 0}, "size_mw"),
         ({"size_mw": 1000}, "above the grid's whole load"),
         ({"overrides": {"meters.set": []}}, "no meters"),
@@ -137,7 +156,8 @@ def test_a_proposal_removes_as_many_blind_spots_as_any_other(seed):
     """Each offer is also judged from scratch, with the whole covariance."""
     random = np.random.default_rng(seed)
     table = pd.DataFrame({"kind": "load_step", "phases": "", "all": True, "fewest": True}, range(60))
-    events = Events(table, random.normal(size=(60, 12)) * (random.random((60, 12)) < 0.3), np.zeros(12))
+    moves = random.normal(size=(60, 12)) * (random.random((60, 12)) < 0.3)
+    events = Events(table, moves, np.zeros(12), 0 * moves, moves[:0])
     normal = Normal(Covariance(random.uniform(0.5, 2, 12), 3 * random.normal(size=(12, 2))), np.ones(12))
     present, offers = np.arange(3), list(map(np.array, combinations(range(3, 12), 2)))
     sets = [np.append(present, offer) for offer in offers]

@@ -71,6 +71,19 @@ def test_few_meters_give_a_group_on_the_right_feeder_and_not_the_head_meter():
     assert found[["start", "stop", "peak_score"]].equals(plain[["start", "stop", "peak_score"]])
 
 
+def test_a_resistive_load_and_a_fault_that_fit_alike_are_not_told_apart_with_confidence():
+    load = {"kind": "load_step", "bus": 14, "delta_p_mw": 2.5}
+    found = hits(run(CIGRE, {"set": SPARSE, "noise": {"vm_pu": 3e-4}}, load, load | {"bus": 6}))
+    assert found["narrowed"].tolist() == [True, True] and found["probability"].max() < 0.6
+
+
+def test_a_hot_line_is_named_and_is_in_the_group_of_the_only_meter_that_shows_it():
+    heat = {"kind": "line_overheating", "line": 9, "resistance_factor": 4}
+    in_mesh = hits(run("case14", "scada", heat | {"line": 2})).iloc[0]
+    assert in_mesh[["diagnosis", "element"]].tolist() == ["line_overheating", "line.2"]
+    assert hits(run(CIGRE, {"set": SPARSE, "noise": {"vm_pu": 3e-4}}, heat))["narrowed"].tolist() == [True]
+
+
 def test_silent_voltages_are_a_trip_only_where_one_line_supplies_them():
     cut_off = {"kind": "line_trip", "line": 6}
     lost = {"kind": "meter_dropout", "channel": "bus.8.vm_pu"}

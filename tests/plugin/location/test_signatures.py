@@ -98,6 +98,16 @@ def test_events_on_single_phases_and_between_two_are_those_of_opendss():
         assert_alike(0.05 * family.along[2], solved(engine, fault), 0.08, (family.phases, number))
 
 
+def test_a_broken_conductor_is_fed_back_through_a_load_between_two_phases():
+    engine = OpenDssEngine(ORCHARD)
+    meters = ["bus.dairy.vm_a_pu", "line.t1.p_a_from_mw", "line.t1.p_c_from_mw"]
+    _, families = families_of(EngineResponses(lambda: OpenDssEngine(ORCHARD)), engine, meters, [TRIP])
+    broken = next(family for family in families if family.phases == "a")
+    signature = broken.along[broken.elements.index("line.south1")]
+    assert signature[0] > -0.5
+    assert_alike(signature, solved(engine, Outage("line.south1", "a")), 0.01, "south1")
+
+
 def test_a_grid_that_is_overloaded_at_its_ratings_has_signatures():
     net = grid("case14")
     net.load["p_mw"] *= 7
