@@ -123,7 +123,7 @@ def _check_unit_of_powers(setup: Setup, rows: Floats) -> None:
     if largest > MOST_LOADING * rated > 0:
         raise InputError(
             f"A power reads {largest:,.0f} MW, on a grid whose loads and generators come to {rated:,.3g} MVA. "
-            "If the powers are in kW and kvar, give them a `scale` of 0.001 in the map."
+            "Check the units: powers in kW and kvar need a `scale` of 0.001 in the map."
         ) from None
 
 

@@ -233,6 +233,8 @@ def test_readings_in_other_units_are_refused():
     setup, rows = ideal()
     with pytest.raises(InputError, match="units"):
         audit_baseline(setup, 1000 * rows)
+    with pytest.raises(InputError, match="in kW and kvar"):
+        audit_baseline(setup, rows * [1 if name.endswith("_pu") else 1000 for name in setup.meters])
 
 
 def test_scaled_branches_are_those_that_pandapower_builds():
