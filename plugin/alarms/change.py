@@ -52,8 +52,6 @@ class Change:
         self.moves = self.rested = 0
         # Whether the readings have left their cycle, and not yet come back to it.
         self.off_course = False
-        # If its jumps have come to recur, their directions. It is then normal once it rests.
-        self.habit: list[Floats] = []
         # The latest amount, and the running mean and variance of the amounts.
         self.amount, self.mean, self._variance = 1.0, 1.0, 0.0
         # The first of the steps in which the readings seem to be back, and their number.

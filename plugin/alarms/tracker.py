@@ -150,6 +150,8 @@ class Tracker(Alarm):
         explained, large = min(level, MARGINAL * move.strongest), move.strongest > WILD * level
         # No cause is known so well that it leaves nothing of a huge move.
         explained = max(explained, min(VARIATION * move.strongest, WILD * level))
+        if may_learn := not self.cleans and forecaster.familiar_for(move).directions:
+            self._learn_habit(move, explained)
         if self._wakes_dormant(move, age, explained):
             return None
         for over in [one for one in self._step_changes() if large and one.back_steps - age >= END_STEPS]:
@@ -163,20 +165,26 @@ class Tracker(Alarm):
             return None
         owner = self._begin(move, age, found) if found.left > explained else owners[int(np.argmax(found.deviations))]
         forecaster.restart(age, owner)
-        jumped = [owner] if found.left > explained else []
         for change, share, deviations in zip(owners, found.shares, found.deviations, strict=True):
             if change is owner or deviations > level:
-                jumped += [change] if change and change.rested >= RESTING_STEPS and deviations > WILD * level else []
                 self._move(change, owner, share, move, age, deviations > WILD * level)
         if owner is None:
             forecaster.history.mark_jump(age)
         elif owner.strong:
             forecaster.history.leave_out(age + 1)
-        if not self.cleans and forecaster.familiar_for(move).directions:
-            for change in self._step_changes():
-                if change in jumped and change.strong and abs(change.jumped) > UNDONE_SHARE:
-                    change.habit = self._habits.add(change, forecaster)
+        if may_learn and owner and found.left > explained:
+            self._habits.add(owner, move)
         return owner
+
+    def _learn_habit(self, move: Move, level: float) -> None:
+        if habit := self._habits.match(move, self._forecaster.familiar, level):
+            change, jump = habit
+            self._forecaster.add_familiar([jump, move.size])
+            if change in self._changes:
+                self._forecaster.accept(change.offset)
+                self._remove(change, NEW_NORMAL)
+            self._dormant.pop(change, None)
+            self._review_dormant()
 
     def _begin(self, move: Move, age: int, found: Attribution) -> Change:
         forecaster = self._forecaster
@@ -213,7 +221,6 @@ class Tracker(Alarm):
             undone = abs(change.jumped + change.amount_in(move.size)) < abs(change.jumped) / 2
             if undone and move.left_by_return(change.jumped * change.direction) < level:
                 forecaster.restart(age, None)
-                self._habits.came_back(change)
                 if self._dormant.pop(change) == math.inf:
                     forecaster.make_normal(-change.offset)
                 else:
@@ -274,10 +281,7 @@ class Tracker(Alarm):
             outcome = CLEARED if self.calm and change.rested >= AGES * self._forecaster.is_scored else None
         self._describe(change, moved)
         crowded = len(self._changes) > MAX_CHANGES and change is self._changes[0]
-        if change.habit and change.rested >= RESTING_STEPS:
-            self._forecaster.add_familiar(change.habit)
-            self._accept(change, crowded)
-        elif episode.age >= self._hold_steps or crowded:
+        if episode.age >= self._hold_steps or crowded:
             self._accept(change, crowded)
         elif outcome and episode.age:
             self._end(change, outcome)
@@ -370,8 +374,6 @@ class Tracker(Alarm):
         step, episode = self._verdict[0], change.episode
         stop = change.back_since if outcome == CLEARED and change.back_since is not None else step
         self._close(episode, step, stop, outcome)
-        if outcome == CLEARED:
-            self._habits.came_back(change)
         if not change.strong and (isinstance(change, StepChange) or not self._forecaster.is_scored):
             self.rule.add_from_episode(episode.peak_score, change.confirmed)
             if outcome == CLEARED and change.moves == 2 and episode.age > 2 * RESTING_STEPS:
