@@ -277,11 +277,9 @@ class Forecaster:
         if jumped:
             self.restarted = history.now
         self.sudden = self.filter.steps[-1].peak > self.level
-        if self.sudden and self.familiar.directions and self._is_familiar(self.move(0)):
-            self.restart(0, None)
-            history.mark_jump(0)
-            self.sudden, self.excused = False, True
-        elif self.sudden:
+        if self.familiar.directions and (self.sudden or self.steps.strongest()[0] > self.level):
+            self._excuse_familiar(0 if self.sudden else self.steps.likeliest_age())
+        if self.sudden:
             self.suspect()
 
     def _is_at_fault(self) -> bool:
@@ -364,9 +362,13 @@ class Forecaster:
         if self.filter.drop_outlier() and clear:
             self.history.leave_out(1)
 
-    def _is_familiar(self, move: Move) -> bool:
+    def _excuse_familiar(self, age: int) -> None:
+        move = self.move(age)
         left, (share,) = move.explained_by([self.familiar_for(move)])
-        return bool(left.max() < self.level < move.deviations_of(share) / 2)
+        if left.max() < min(self.level, move.deviations_of(share) / 2):
+            self.restart(age, None)
+            self.history.mark_jump(age)
+            self.sudden, self.excused = False, True
 
     def _hand_out(self, total: Floats) -> None:
         """Give the cause of the last jump what its estimate has gained."""
