@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import math
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -162,7 +162,8 @@ class Watch:
 
     def _fit(self, conditioned: Conditioner, steps: pd.Index) -> None:
         monitor, feed, context = self.monitor, self._feed, self._context
-        rule = fit_threshold(self.name, monitor, feed.baseline(conditioned, steps), context.alarm_budget_per_1000)
+        baseline = feed.baseline(conditioned, steps)
+        rule = fit_threshold(self.name, monitor, baseline, context.alarm_budget_per_1000)
         self._alarm: Alarm
         if hasattr(monitor, "absorb") or hasattr(monitor, "ended"):
             self._alarm = AnnouncedAlarm(self.name, monitor, rule, self.episodes)
@@ -171,6 +172,7 @@ class Watch:
             if self._alarm.cleans:
                 feed.take_out_changes()
                 self._latest = deque(maxlen=context.hold_steps)
+                self._quiet = deque(zip(baseline.index.tolist(), baseline.to_numpy(), strict=True), len(baseline))
         # A monitor that follows its own changes on a model of the grid also diagnoses them.
         if self._locator and (isinstance(self._alarm, Tracker) or not getattr(monitor, "reads_grid", False)):
             self._locator.fit(feed.forecaster or feed.follow_changes(conditioned))
@@ -193,9 +195,14 @@ class Watch:
             if self._learn:
                 self._learn(values, alarm.quiet)
             if self._latest is not None:
-                self._latest.append((step, values))
+                self._latest.append(latest := (step, values))
+                if alarm.quiet:
+                    self._quiet.append(latest)
                 if alarm.stale:
                     self._refit(alarm.stale)
+                elif alarm.stuck:
+                    alarm.stuck = False
+                    self.monitor.fit(self._frame_of(self._quiet))
         if sample.losses or bad_data.open or bad_data.excused:
             lost = bad_data.follow(row, step, sample.losses)
             if hasattr(self.monitor, "explain_loss"):
@@ -213,8 +220,7 @@ class Watch:
         """A two-method monitor gets over a lasting change that is no step by being fitted on it."""
         assert self._latest
         self._alarm.stale = 0
-        steps, rows = zip(*list(self._latest)[-count:], strict=True)
-        baseline = pd.DataFrame(np.array(rows), pd.Index(steps, name="step"), list(self._context.channels))
+        baseline = self._frame_of(latest := list(self._latest)[-count:])
         try:
             scores = walk_forward(self.monitor, baseline)
         except Exception:
@@ -223,6 +229,11 @@ class Watch:
         if np.isfinite(scores).any():
             self.monitor.fit(baseline)
             self._alarm.rule = Calibration(scores, self._context.alarm_budget_per_1000)
+            self._quiet = deque(latest, self._quiet.maxlen)
+
+    def _frame_of(self, latest: Iterable[tuple[int, Floats]]) -> pd.DataFrame:
+        steps, rows = zip(*latest, strict=True)
+        return pd.DataFrame(np.array(rows), pd.Index(steps, name="step"), list(self._context.channels))
 
     def _log_series(self, row: int, series: Mapping[str, Any]) -> None:
         for name, value in series.items():

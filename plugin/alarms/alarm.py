@@ -55,6 +55,8 @@ class Alarm:
         self.quiet = True
         # The number of the latest steps on which the monitor should be fitted again, if any.
         self.stale = 0
+        # Whether its score has stayed high long after the readings came back, so that it should start afresh.
+        self.stuck = False
         # The steps since the score was above the threshold, and how many of them were at a quiet level.
         self._below, self._released = LINGER_STEPS, CALM_STEPS
 
@@ -66,8 +68,12 @@ class Alarm:
         return least if (least := getattr(self.monitor, "least_threshold", -math.inf)) > threshold else threshold
 
     @property
+    def linger_steps(self) -> float:
+        return LINGER_STEPS + 2 * self.rule.levels.memory_steps
+
+    @property
     def calm(self) -> bool:
-        return self._released >= CALM_STEPS or self._below >= LINGER_STEPS + 2 * self.rule.levels.memory_steps
+        return self._released >= CALM_STEPS or self._below >= self.linger_steps
 
     def judge(self, step: int, score: float, threshold: float) -> Sequence[Episode]:
         """Take a step that was observed and scored, and return the episodes that it opens."""

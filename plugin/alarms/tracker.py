@@ -58,13 +58,15 @@ class Tracker(Alarm):
         self._next_expiry = math.inf
         self._sized: set[Episode] = set()
         self._steps: deque[int] = deque(maxlen=AGES)
-        self._echo_steps = 0
+        self._scores: deque[float] = deque(maxlen=AGES + 1)
+        self._echo_steps, self._may_restart = 0, False
         self._habits = Habits()
         self._phases = PhaseNamer(context.meters)
 
     def judge(self, step: int, score: float, threshold: float) -> Sequence[Episode]:
         forecaster, high = self._forecaster, score > threshold
         self._steps.append(step)
+        self._scores.append(score)
         if high:
             forecaster.take_waiting()
         if forecaster.history.now >= self._next_expiry:
@@ -127,6 +129,8 @@ class Tracker(Alarm):
         high, level = score > threshold, threshold if forecaster.is_scored else forecaster.level
         # Step evidence never echoes.
         may_be_echo = not (fresh or forecaster.is_scored)
+        if high and self._may_restart and not self._changes and self._echo_steps > self.linger_steps:
+            self.stuck, self._may_restart = True, False
         if forecaster.steps.strongest()[0] > (MARGINAL * level if fresh and high else level):
             # While the alarm is on anyway, only evidence that noise seldom gives is worth a second episode.
             least = max(level, forecaster.level) if self._changes or may_be_echo else 0
@@ -161,7 +165,7 @@ class Tracker(Alarm):
         owners: list[Change | None] = [*self._changes, *[None][: len(forecaster.familiar.directions)]]
         causes = [change.allowance(move, large) if change else forecaster.familiar_for(move) for change in owners]
         found = attribute(move, causes, explained)
-        if found.left > explained and not found.left > may_open_above:
+        if found.left > explained and not (found.left > may_open_above and self._is_seen(age)):
             return None
         owner = self._begin(move, age, found) if found.left > explained else owners[int(np.argmax(found.deviations))]
         forecaster.restart(age, owner)
@@ -173,17 +177,26 @@ class Tracker(Alarm):
         elif owner.strong:
             forecaster.history.leave_out(age + 1)
         if may_learn and owner and found.left > explained:
-            self._habits.add(owner, move)
+            self._habits.add(owner, move, forecaster.history.now)
         return owner
 
+    def _is_seen(self, age: int) -> bool:
+        """Whether the monitor responded to a move. A score that was high anyway must rise by as much as a quiet one."""
+        (_, score, threshold), before = self._verdict, self._scores[max(len(self._scores) - 2 - age, 0)]
+        if self._forecaster.is_scored or before <= threshold or len(self._scores) < age + 2:
+            return True
+        # A change that has only just moved may have scored higher still.
+        restless = any(change.rested < RESTING_STEPS for change in self._step_changes())
+        return restless or score - before > threshold - self.rule.levels.centre
+
     def _learn_habit(self, move: Move, level: float) -> None:
-        if habit := self._habits.match(move, self._forecaster.familiar, level):
-            change, jump = habit
-            self._forecaster.add_familiar([jump, move.size])
-            if change in self._changes:
-                self._forecaster.accept(change.offset)
-                self._remove(change, NEW_NORMAL)
-            self._dormant.pop(change, None)
+        forecaster = self._forecaster
+        if stray := self._habits.match(move, forecaster.history.now, forecaster.familiar, level):
+            forecaster.add_familiar([stray.jump, move.size])
+            if stray.change in self._changes:
+                forecaster.accept(stray.change.offset)
+                self._remove(stray.change, NEW_NORMAL)
+            self._dormant.pop(stray.change, None)
             self._review_dormant()
 
     def _begin(self, move: Move, age: int, found: Attribution) -> Change:
@@ -322,9 +335,14 @@ class Tracker(Alarm):
         episode = change.episode
         episode.threshold = self._verdict[2]
         found = self._explain(episode) if self._explain else None
-        # A monitor that no longer sees the change, or sees another, has nothing new to say of it.
-        sees_it = moved or self._is_told or (not self.cleans and len(self.open) == 1)
-        if found and (sees_it or episode.element is None):
+        # A monitor that no longer sees the change, or sees another, would blame noise. It may still follow the
+        # tracker's suspects, or diagnose on a grid.
+        if found and (
+            moved
+            or episode.element is None
+            or found.channels[:1] == (self._meters[episode.suspects[0]],)
+            or (self._is_told and getattr(self.monitor, "reads_grid", False))
+        ):
             episode.finding = found
             self._sized.discard(episode)
         if episode.finding.size is None or (episode in self._sized and episode.finding.size != change.size):
@@ -381,7 +399,7 @@ class Tracker(Alarm):
         self._forecaster.disown(change)
         self._changes.remove(change)
         self._sized.discard(episode)
-        self._echo_steps = 0
+        self._echo_steps, self._may_restart = 0, self.cleans
         self._forget_gauges()
 
     def _forget_gauges(self) -> None:

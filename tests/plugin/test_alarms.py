@@ -13,7 +13,7 @@ from gridsentry.alarms.alarm import fit_threshold
 from gridsentry.alarms.announced import AnnouncedAlarm
 from gridsentry.alarms.calibration import Calibration
 from gridsentry.alarms.levels import fit_levels, memory_steps
-from gridsentry.protocol import HOLD_STEPS
+from gridsentry.protocol import HOLD_STEPS, Finding
 
 BASELINE, LIVE = 500, 15_000
 
@@ -183,6 +183,54 @@ def test_recovery_waits_for_a_monitor_that_needs_many_steps():
     result = stepped([(np.s_[700:], 0, 50), (np.s_[1700:1730], 1, 15)], Needy())
     assert result.summary["monitors"]["z"]["error"] is None
     assert result.detections["start"].tolist() == [700, 1700]
+
+
+class Blind:
+    """Its score runs away soon after the baseline, whatever the readings do."""
+
+    def fit(self, baseline):
+        self.random, self.calm_steps = np.random.default_rng(0), 50 if len(baseline) == BASELINE else np.inf
+
+    def score(self, values):
+        self.calm_steps -= 1
+        return self.random.normal() + 1000 * (self.calm_steps < 0)
+
+
+class Cusum(ZScore):
+    def fit(self, baseline):
+        super().fit(baseline)
+        self.sums = np.zeros(len(self.mean))
+
+    def score(self, values):
+        self.sums = np.maximum(self.sums + np.abs(values - self.mean) / self.deviation - 1.5, 0)
+        return self.sums.max()
+
+
+def test_a_monitor_gets_no_credit_for_what_only_the_tracker_saw():
+    starts = stepped([(np.s_[start : start + 20], 0, 50) for start in (650, 750, 850)], Blind()).detections["start"]
+    assert starts[starts < 1000].tolist() == [550]
+
+
+def test_a_score_that_stays_high_after_an_event_starts_afresh():
+    result = stepped([(np.s_[700:720], 0, 5000), (np.s_[900:920], 1, 15)], Cusum())
+    assert result.detections["start"].tolist() == [700, 900]
+    assert result.scores.loc[730, "z.score"] > 1000 and result.scores.loc[850, "z.score"] < 10
+
+
+def test_a_monitor_that_took_the_jump_out_keeps_its_first_finding():
+    class Following(ZScore):
+        def score(self, values):
+            self.worst = np.abs(values - self.mean).argmax()
+            return super().score(values)
+
+        def jumped(self, jump, steps):
+            self.mean = self.mean + jump
+
+        def explain(self, episode):
+            return Finding(f"meter {self.worst}")
+
+    found = stepped([(np.s_[700 + 200 * meter : 730 + 200 * meter], meter, 15) for meter in range(6)], Following())
+    assert found.detections["element"].tolist() == [f"meter {meter}" for meter in range(6)]
 
 
 def test_a_fixed_rule_is_never_moved():

@@ -1,6 +1,5 @@
 """What a run must report with any monitor that sees the event at all, each tried on a few random draws."""
 
-import logging
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from functools import cache
@@ -181,19 +180,12 @@ BEHAVIOURS: dict[str, Callable[[Draw], str | None]] = {
 
 def misbehaviours(monitor: Monitor, stream: Stream) -> Iterator[tuple[str, str]]:
     """Each behaviour that fails in most draws, and what was seen. A draw whose plain event is missed fails none."""
-    logger = logging.getLogger("gridsentry")
-    level = logger.level
-    # The outages are meant, so the warnings about them are no news.
-    logger.setLevel(logging.ERROR)
-    try:
-        fitted = Run(monitor, stream, stream.readings.to_numpy(float)[: stream.baseline_steps])
-        draws = cache(lambda number: Draw(monitor, stream, fitted, number))
-        for rule, behaviour in BEHAVIOURS.items():
-            seen: list[str | None] = []
-            while max(seen.count(None), len(seen) - seen.count(None)) <= DRAWS // 2:
-                draw = draws(len(seen))
-                seen.append(behaviour(draw) if draw.seen else None)
-            if seen[-1]:
-                yield rule, seen[-1]
-    finally:
-        logger.setLevel(level)
+    fitted = Run(monitor, stream, stream.readings.to_numpy(float)[: stream.baseline_steps])
+    draws = cache(lambda number: Draw(monitor, stream, fitted, number))
+    for rule, behaviour in BEHAVIOURS.items():
+        seen: list[str | None] = []
+        while max(seen.count(None), len(seen) - seen.count(None)) <= DRAWS // 2:
+            draw = draws(len(seen))
+            seen.append(behaviour(draw) if draw.seen else None)
+        if seen[-1]:
+            yield rule, seen[-1]

@@ -1,5 +1,6 @@
 """The rules that a monitor must keep, tried by running copies of it through `Sentry`."""
 
+import logging
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
@@ -59,9 +60,17 @@ def check_monitor(
     stream = grid_stream(int(baseline_steps), random) if readings is None else users_stream(readings[:steps], grid)
     stream = stream.with_factors(factors_of(monitor) or [], random)
     broken: dict[str, str] = {}
-    for rule, seen in (*_static_breaches(monitor), *_breaches(monitor, stream, random)):
-        broken.setdefault(rule, seen)
-    if broken := broken or dict(misbehaviours(monitor, stream)):
+    logger = logging.getLogger("gridsentry")
+    level = logger.level
+    # The streams' faults are meant, so the warnings about them are no news.
+    logger.setLevel(logging.ERROR)
+    try:
+        for rule, seen in (*_static_breaches(monitor), *_breaches(monitor, stream, random)):
+            broken.setdefault(rule, seen)
+        broken = broken or dict(misbehaviours(monitor, stream))
+    finally:
+        logger.setLevel(level)
+    if broken:
         raise ConformanceError(kind_of(monitor), broken)
 
 

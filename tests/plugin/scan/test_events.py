@@ -261,16 +261,31 @@ def test_a_move_that_began_in_the_baseline_can_end_a_change():
     assert result.summary["monitors"]["scan"]["error"] is None
 
 
-def under_redispatch(levels):
-    """Two directions jump from the start. In the end, `levels` gives the course of a third."""
+def under_redispatch(levels, partners=None):
+    """Two directions jump from the start. In the end, `levels` gives the course of a third, which `partners` join."""
     random = np.random.default_rng(3)
-    known = np.repeat(random.choice([-1, 0, 1], (STEPS // 25, 2)), 25, axis=0) @ random.normal(0, 100, (2, CHANNELS))
+    units = np.repeat(random.choice([-1.0, 0, 1], (STEPS // 25, 2)), 25, axis=0)
+    if partners:
+        units[-69 * len(levels) :] += np.repeat(partners, 69, axis=0)
+    known = units @ random.normal(0, 100, (2, CHANNELS))
     third = np.append(np.zeros(STEPS - 69 * len(levels)), np.repeat(levels, 69))
     return [start for start, _ in detections(with_event(third, rows=background() + known))]
 
 
 def test_jumps_that_recur_only_after_the_baseline_become_normal():
     assert max(under_redispatch([60, 110, 70, 0, -80, 0, 90])) < 800
+
+
+def test_a_unit_that_trades_with_a_second_partner_is_normal():
+    assert under_redispatch([60, 20, 90, 0], [(-0.6, 0), (-0.6, 0.4), (-1, 0.4), (0, 0)]) == [STEPS - 69 * 4]
+
+
+def test_a_fault_that_ends_with_a_normal_jump_is_found_again():
+    assert under_redispatch([60, 0, 60], [(0, 0), (1, 0), (1, 0)]) == [STEPS - 69 * 3, STEPS - 69]
+
+
+def test_a_fault_that_grows_in_stages_among_normal_jumps_is_found_again():
+    assert under_redispatch([60, 120, 180, 240, 0, 60])[-1] == STEPS - 69
 
 
 def test_a_fault_that_recurs_among_normal_jumps_never_does():
