@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gridsentry.alarms.change import UNDONE_SHARE
 from gridsentry.base.arrays import Floats
 from gridsentry.normal.moves import Allowance, Move
 
@@ -18,6 +19,21 @@ class Attribution(NamedTuple):
     left: float
     shares: list[Floats]
     deviations: list[float]
+
+
+def undoing(move: Move, offsets: Sequence[Floats], level: float) -> Attribution | None:
+    """If the move just undoes one of these changes, or one and all later ones.
+
+    Changes that lie in one direction, as the stages of a fault do, could otherwise share it in any way.
+    """
+    places, table = np.arange(len(offsets)), np.array(offsets)
+    choices = [chosen for place in places[::-1] for chosen in (places == place, places >= place)]
+    chosen = min(choices, key=lambda chosen: move.deviations_of(move.size + chosen @ table))
+    is_undone = move.deviations_of(move.size + chosen @ table) < UNDONE_SHARE * move.deviations_of(move.size)
+    if not is_undone or (left := move.left_by_return(chosen @ table)) > level:
+        return None
+    shares = list(-table * chosen[:, None])
+    return Attribution(left, shares, [move.deviations_of(share) for share in shares])
 
 
 def attribute(move: Move, causes: Sequence[Allowance], level: float) -> Attribution:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from gridsentry.alarms.alarm import CALM_STEPS, Alarm
-from gridsentry.alarms.attribution import Attribution, attribute
+from gridsentry.alarms.attribution import Attribution, attribute, undoing
 from gridsentry.alarms.calibration import Calibration, FixedLevel, is_near
 from gridsentry.alarms.change import END_STEPS, RESTING_STEPS, UNDONE_SHARE, Change, StepChange
 from gridsentry.alarms.direction import off_course, place_of, slow_place
@@ -164,7 +164,8 @@ class Tracker(Alarm):
         # None stands for normal operation.
         owners: list[Change | None] = [*self._changes, *[None][: len(forecaster.familiar.directions)]]
         causes = [change.allowance(move, large) if change else forecaster.familiar_for(move) for change in owners]
-        found = attribute(move, causes, explained)
+        offsets = [change.offset if change else np.zeros(len(move.size)) for change in owners]
+        found = (len(self._changes) > 1 and undoing(move, offsets, explained)) or attribute(move, causes, explained)
         if found.left > explained and not (found.left > may_open_above and self._is_seen(age)):
             return None
         owner = self._begin(move, age, found) if found.left > explained else owners[int(np.argmax(found.deviations))]
@@ -326,7 +327,8 @@ class Tracker(Alarm):
             if place.evidence > change.evidence * (1 if young else 1 / GROWTH):
                 change.aim(forecaster, place)
         if change.gauge is None:
-            others = [2 * VARIATION * other.offset for other in self._changes if other is not change]
+            # A faint change may fade without a jump, and what is subtracted for it would then hold this one's alarm.
+            others = [(2 * VARIATION if one.strong else 1) * one.offset for one in self._changes if one is not change]
             # A set point may glide back from an operation unseen, which would hold a modest change's alarm for good.
             others += [(2 * VARIATION if change.strong else 1) * one for one in forecaster.operated]
             change.gauge = Gauge(forecaster, change.cycle, change.direction, others)
