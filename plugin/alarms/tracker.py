@@ -292,7 +292,8 @@ class Tracker(Alarm):
                 change.amount = change.mean = 1.0
             if episode.age % (AGES // 4) == 0 and self._may_echo(change):
                 self._follow_course(change)
-            outcome = CLEARED if self.calm and change.rested >= AGES * self._forecaster.is_scored else None
+            is_back = self.calm and not (change.off_course and self._may_echo(change))
+            outcome = CLEARED if is_back and change.rested >= AGES * self._forecaster.is_scored else None
         self._describe(change, moved)
         crowded = len(self._changes) > MAX_CHANGES and change is self._changes[0]
         if episode.age >= self._hold_steps or crowded:
