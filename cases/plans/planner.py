@@ -25,6 +25,7 @@ from gridsentry.channels import measure_of
 from gridsentry.conditioning.conditioner import SWITCHING
 from gridsentry.location.coverage import KINDS, Detectability, Normal, usual_events
 from gridsentry.location.model_response import ModelResponses
+from gridsentry.location.outline import outline_in_three_phases
 from gridsentry.location.placement import proposals
 from gridsentry.location.response import Responses
 from gridsentry.location.signatures import LOAD, TRIP
@@ -78,7 +79,8 @@ class Planner:
         # The plan knows the grid as it is. `model_error` is the monitors' handicap, and shows in the check.
         model, exact = engine.model(0.0, scenario.seed), scenario.model_copy(update={"model_error": 0.0})
         self._responses: Responses = ModelResponses(model) if model else engine_responses(exact)
-        self.grid, self.outline = engine.grid, self._responses.of([], {}).outline
+        self.grid = engine.grid
+        self.outline = self._responses.of([], {}).outline if model else outline_in_three_phases(engine.grid)
         if (self._size_mw or 0) > (whole := self.outline.whole_load_mw):
             raise InputError(
                 f"The size that matters is in MW, and {size_mw:g} is above the grid's whole load of {whole:.3g}."

@@ -53,6 +53,7 @@ class EngineResponse:
         factors = np.exp(random_stream(seed, "model_error").normal(0, model_error, len(lines)))
         self._errors: list[GridEffect] = list(map(LineResistance, lines, factors.tolist()))
         self._by_bus: dict[int, Complexes] = {}
+        self._blocks: dict[int, Block] = {}
 
     @cached_property
     def point(self) -> OperatingPoint:
@@ -119,9 +120,12 @@ class EngineResponse:
         return np.where(known, self._engine.signature(self._block(steps), effects)[:, self._places], 0)
 
     def _block(self, steps: int) -> Block:
-        set_points = SetPoints(self._engine.grid, steps)
-        set_points.written = {key: values.repeat(steps, axis=0) for key, values in self._switched.written.items()}
-        return Block(set_points, self._errors)
+        """The same one each time, so that an engine need not solve the undisturbed grid again."""
+        if steps not in self._blocks:
+            set_points = SetPoints(self._engine.grid, steps)
+            set_points.written = {key: values.repeat(steps, axis=0) for key, values in self._switched.written.items()}
+            self._blocks[steps] = Block(set_points, self._errors)
+        return self._blocks[steps]
 
     def _ports(self, bus: int) -> list[str]:
         """The ways to draw power there, of which all others are mixtures."""
