@@ -17,6 +17,8 @@ from gridsentry.simulation.set_points import FLAG_COLUMNS
 
 # With fewer, a meter may have read only 0 and 1 by chance.
 _TELLING_READINGS = 10
+# These rows rule out nearly every meter, without a pass through its column.
+_FIRST_ROWS = 32
 # A double point reads 1 for open and 2 for closed, and 0 or 3 while its position is unknown (IEC 60870-5-101).
 _DOUBLE_POINT_OFFSET, _DOUBLE_POINT_CLOSED = -1, 2
 # Up to this share of a switch's readings may be codes for a bad one.
@@ -30,15 +32,15 @@ def kept_flags(tags: Mapping[str, Mapped], factors: Collection[str]) -> list[str
 
 def without_flags(table: Table, parts: Sequence[Part], factors: Collection[str]) -> Table:
     """A column of ones and zeros is a true/false column too, or even the label that a monitor is to find."""
-    first = table.values[:1].to_numpy().ravel()
+    first = table.values[:_FIRST_ROWS].to_numpy()
     flags = [
         name
-        for name in table.values.columns[np.isin(first, (0, 1)) | np.isnan(first)]
+        for name in table.values.columns[(np.isin(first, (0, 1)) | np.isnan(first)).all(axis=0)]
         if not (parse_channel(name) or name.endswith(f".{BIT}") or any(is_match(name, one) for one in factors))
         if set(table.values[name].dropna().unique()) == {0, 1}
         if sum(_count_readings(part, name) for part in parts if name in part.names) >= _TELLING_READINGS
     ]
-    if len(flags) in (0, len(first)):
+    if len(flags) in (0, len(table.names)):
         return table
     left_out = table.left_out | dict.fromkeys(flags, "only 0 and 1")
     return replace(table, values=table.values.drop(columns=flags), left_out=left_out)
