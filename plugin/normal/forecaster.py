@@ -134,7 +134,7 @@ class Forecaster:
         for row in range(start, len(meters)):
             if row == self.head:
                 self._refit(fit=not first.tidy)
-            self.skip(skipped[row])
+            self.skip(int(skipped[row]))
             self._advance(meters[row], operations[row], row in first.jump_rows)
             yield row
         self._refit(fit=start < len(meters))
@@ -395,7 +395,7 @@ class Forecaster:
             model = fit_model(rows, self.profile, None if welcome else self.model.noise)
             anew = welcome or self._is_at_fault()
             self._use(Filter(model, exponential_means(rows) + self.offset) if anew else self.filter.with_model(model))
-        known = history.normal.sum()
+        known = int(history.normal.sum())
         # A young model has much to learn, however wide it is.
         readings = known * min(len(self._names), REFIT_READINGS[1] / MAX_STEPS)
         steps = max(int(known * np.interp(readings, REFIT_READINGS, REFIT_GROWTHS)), MIN_REFIT_STEPS)

@@ -82,7 +82,7 @@ class InnovationRings:
     def _forget(self) -> None:
         """The forecaster has taken a jump out, which the latest innovations still hold."""
         self._restarted, channels = self.forecaster.restarted, len(self.forecaster.offset)
-        steps = HORIZONS.max() + max(area.copies for area in self._areas) - 1
+        steps = int(HORIZONS.max()) + max(area.copies for area in self._areas) - 1
         self._latest = Window(channels, steps, full=True)
 
     def _next_columns(self) -> list[Floats]:

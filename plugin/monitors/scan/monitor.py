@@ -154,7 +154,7 @@ class ScanMonitor:
         self._rescale()
         self._range = LevelRange(forecaster) if self._live else None
         chance = self._fitted.alarm_budget_per_1000 / 1000 / (CHANCES_PER_CHANNEL * self._count + MORE_CHANCES)
-        steps = max(forecaster.history.normal.sum(), 2)
+        steps = max(int(forecaster.history.normal.sum()), 2)
         self.least_threshold = -float(stdtrit(FREEDOM_PER_STEP * steps, chance / 2))
         # However often missed events pass it, evidence beyond this is no noise.
         self.greatest_threshold = WILD * forecaster.level * (1 + (YOUNG_STEPS / steps) ** 2)
