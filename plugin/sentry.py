@@ -134,7 +134,7 @@ class Sentry:
             self._take_monitors()
         with self._lock:
             opened = self._advance(whole_number("step", step), values, time)
-        return self._told(opened)
+        return opened and self._told(opened)
 
     def update_block(self, steps: range, values: Floats, solved: Flags) -> list[Episode]:
         """`update` for a row of values at each of the next steps, which have no times, with less work for each."""
@@ -281,7 +281,7 @@ class Sentry:
                 f"The monitor {self._lost_monitor!r} has since been given to another Sentry or Observer, and has "
                 "forgotten this run. Make an instance for each run that goes on at the same time."
             )
-        row = len(self._steps)
+        row = self._steps.count
         if row and step <= self._steps.last:
             raise InputError(f"Steps must increase, but step {step} came after step {self._steps.last}.")
         if self._budget.needs_clock and math.isnan(seconds_of(time)):

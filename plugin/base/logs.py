@@ -62,16 +62,19 @@ class StepLog:
 class StepRecord:
     """Every step number seen, as evenly spaced runs: a regular feed takes one, however long it is."""
 
-    def __init__(self, seen: range = range(0)) -> None:
-        self._runs = [seen] if seen else []
-        self._count = len(seen)
+    def __init__(self, *runs: range) -> None:
+        *self._closed, latest = [run for run in runs if run] or [range(0)]
+        # The latest run is held in plain numbers, since it grows at every step.
+        self._start, self._stride, self.last = latest.start, latest.step, latest[-1] if latest else -1
+        self.count = sum(map(len, runs))
 
     @classmethod
     def of_runs(cls, runs: Integers) -> "StepRecord":
-        record = cls()
-        record._runs = [range(*run) for run in runs.tolist()]
-        record._count = sum(map(len, record._runs))
-        return record
+        return cls(*(range(*run) for run in runs.tolist()))
+
+    @property
+    def _runs(self) -> list[range]:
+        return [*self._closed, range(self._start, self.last + 1, self._stride)] if self.count else []
 
     @property
     def runs(self) -> Integers:
@@ -79,28 +82,27 @@ class StepRecord:
         return np.array([(run.start, run.stop, run.step) for run in self._runs], np.int64).reshape(-1, 3)
 
     def __len__(self) -> int:
-        return self._count
-
-    @property
-    def last(self) -> int:
-        return self._runs[-1][-1]
+        return self.count
 
     def add(self, step: int) -> None:
         """Record a step that is later than all before it."""
-        run = self._runs[-1] if self._runs else None
-        if run is not None and (len(run) == 1 or step - run[-1] == run.step):
-            self._runs[-1] = range(run.start, step + 1, step - run[-1])
-        else:
-            self._runs.append(range(step, step + 1))
-        self._count += 1
+        if not self.count:
+            self._start = step
+        elif self._start == self.last:
+            self._stride = step - self.last
+        elif step - self.last != self._stride:
+            self._closed.append(range(self._start, self.last + 1, self._stride))
+            self._start, self._stride = step, 1
+        self.last = step
+        self.count += 1
 
     def extend(self, steps: range) -> None:
         """Record evenly spaced steps that are later than all before them."""
         for step in steps[:3]:
             self.add(step)
         if len(steps) > 3:
-            self._runs[-1] = range(self._runs[-1].start, steps[-1] + 1, steps.step)
-            self._count += len(steps) - 3
+            self.last = steps[-1]
+            self.count += len(steps) - 3
 
     def latest(self, count: int) -> Integers:
         """The last `count` steps."""

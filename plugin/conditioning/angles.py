@@ -1,6 +1,7 @@
 """Phase angles: passing the end of their range is no jump, and the speed at which they all turn is a frequency."""
 
 import re
+from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,6 +25,8 @@ _WRAP_DEVIATIONS = 8
 _SPEED_GAIN = 0.1
 # That speed tells where an angle is for up to this many steps unseen.
 _COURSE_STEPS = 64
+# So many steps tell that speed.
+_SPEED_STEPS = 64
 # Devices overshoot the range by up to this share of a turn, and round to about a tenth of that.
 _SLACK = 0.01
 # With more of its baseline beyond a turn, a column such as `solar_rad` is no wrapped angle, whatever its name.
@@ -55,6 +58,9 @@ class AngleUnwrapper:
         self._steps_since = np.ones(len(self.columns))
         self._speed = _first_speed(baseline[:, self.columns], self._allowed)
         self._limit = self._allowed.max(axis=0)
+        # Most columns are no angle and never come near a wrap, so their steps wait until one might have.
+        self._waiting: deque[Floats] = deque(maxlen=_SPEED_STEPS)
+        self._least_wrap = np.where(self._allowed[0] > 0, np.pi, FULL_TURN / 2) * ~self._turn.any()
         if not len(self.columns):
             return baseline
         return np.array(list(map(self.next, baseline, np.zeros(len(baseline), int) if skipped is None else skipped)))
@@ -69,8 +75,21 @@ class AngleUnwrapper:
     def next(self, values: Floats, skipped: int = 0) -> Floats:
         if not len(self.columns):
             return values
+        angles, last = values[self.columns], self._waiting[-1] if self._waiting else self._last
+        if not skipped and np.count_nonzero(np.abs(angles - last) < self._least_wrap) == len(angles):
+            self._waiting.append(angles)
+            return values
+        if len(self._waiting) == _SPEED_STEPS:
+            self._last = self._waiting.popleft()
+        while self._waiting:
+            self._follow(self._waiting.popleft())
         self._steps_since += skipped
-        angles = values[self.columns]
+        self._follow(angles)
+        values = values.copy()
+        values[self.columns] += self._added
+        return values
+
+    def _follow(self, angles: Floats) -> None:
         # No wrapped angle is this large; a logger's -9999 must not count as turns.
         read = np.abs(angles) <= FULL_TURN * (1 + _SLACK)
         jump = np.where(read, angles - self._last, np.nan)
@@ -78,13 +97,11 @@ class AngleUnwrapper:
             added = self._turns_to_add(angles, jump)
             self._added += added
             jump += added
+            self._least_wrap = self._least_wrap * ~self._turn.any()
         change = np.clip(jump / self._steps_since - self._speed, -self._limit, self._limit)
         np.add(self._speed, _SPEED_GAIN * change, out=self._speed, where=~np.isnan(change))
         np.copyto(self._last, angles, where=read)
         self._steps_since = np.where(read, 1, self._steps_since + np.isnan(angles))
-        values = values.copy()
-        values[self.columns] += self._added
-        return values
 
     def _turns_to_add(self, angles: Floats, jump: Floats) -> Floats:
         # An angle is taken to keep turning as it was, also across a gap.

@@ -96,7 +96,8 @@ class Conditioner:
         if len(self._constants.columns):
             meters = self._constants.next(meters)
         observed = complete or not np.isnan(meters).all()
-        losses = [one for one in self._losses.new if solved and not self._phasors.have_vanished(one.columns, raw)]
+        if losses := self._losses.new:
+            losses = [one for one in losses if solved and not self._phasors.have_vanished(one.columns, raw)]
         if len(self._switches):
             closed, self._closed = self._closed, held[self._switches]
             self._since_switching = 1 if (self._closed < closed).any() else self._since_switching + 1

@@ -42,7 +42,7 @@ class Runs:
         """The flags have a row per step of the baseline. Each column's longest run there may have been a fault."""
         steps, columns = inside.shape
         self._longest, counts, totals = np.zeros((2, columns)), np.zeros(columns), np.zeros(columns)
-        self.lengths = np.zeros(columns, int)
+        self.lengths, self._none = np.zeros(columns, int), np.zeros(columns, bool)
         for column in np.flatnonzero(inside.any(axis=0)):
             lengths = np.diff(spans(inside[:, column])).ravel()
             self.lengths[column] = lengths[-1] * inside[-1, column]
@@ -62,10 +62,12 @@ class Runs:
 
     @property
     def too_long(self) -> Flags:
+        if not self.running:
+            return self._none
         if self._seen < FEW_RUNS:
             return (self.lengths >= LEAST_STEPS) & (self.limits < np.inf)
         long = self.lengths >= np.maximum(self.limits, self.floors)
-        if long.any():
+        if np.count_nonzero(long):
             # Runs may have begun to come far more often than in the baseline.
             starts = np.maximum(self._starts[long], self._starts.mean()) + 1e-9
             long[long] = self.lengths[long] >= self._length_for(starts, np.minimum(2 * starts, 0.9))
@@ -80,20 +82,24 @@ class Runs:
 
     def update(self, inside: Flags, paused: Flags | bool = False) -> None:
         """A run neither grows nor ends where it is `paused`."""
-        ended = self.lengths * ~(inside | paused)
+        self._starts *= 1 - 1 / RECENT_STEPS
+        if not (self.running or np.count_nonzero(inside)):
+            return
+        kept = self.lengths * (inside | paused)
+        ended = self.lengths - kept
         if self._seen < FEW_RUNS:
             self._seen += int(np.count_nonzero(ended[ended < LEAST_STEPS]))
         if self._by_rest:
             by_chance = (ended > 0) & (ended < np.maximum(self.limits, self.floors))
             self.floors[:-1][by_chance[:-1]] = max(self._by_rest, self.floors[:-1].max())
-        if (ended > self._longest[0]).any():
+        if np.count_nonzero(ended > self._longest[0]):
             # A run far beyond the others was a fault, and teaches nothing.
             ended[ended > LONGER * np.maximum(self.limits, self._longest[1])] = 0
             self._longest = np.sort([*self._longest, ended], axis=0)[1:]
             self.limits = np.maximum(self._by_chance, LONGER * self._longest[0])
-        self._starts += ((inside & (self.lengths == 0)) - self._starts) / RECENT_STEPS
-        self.lengths = (self.lengths + inside) * (inside | paused)
-        self.running = bool(self.lengths.any())
+        self._starts[inside > self.lengths] += 1 / RECENT_STEPS
+        self.lengths = kept + inside
+        self.running = bool(np.count_nonzero(self.lengths))
 
     def _length_for(self, starts: Floats, going_on: Floats) -> Floats:
         """The length that runs seldom reach, if they start at this rate and go on with this chance."""
@@ -139,21 +145,23 @@ class Losses:
             self._last = values
             return values
         empty = np.isnan(values)
-        self._last = np.where(empty, self._last, values)
+        self._last = values if complete else np.where(empty, self._last, values)
         frozen = repeated & (np.abs(values) > self._band) & (values != self._rest)
-        silent = _with_feed(empty, empty)
+        silent, stopped = np.zeros((2, len(values) + 1), bool)
+        silent[:-1], silent[-1] = empty, np.count_nonzero(empty) == len(values)
+        stopped[:-1], stopped[-1] = frozen, np.count_nonzero(repeated | empty) == len(values) and frozen.any()
         self._empty.update(silent)
-        self._frozen.update(_with_feed(frozen, repeated | empty), paused=silent)
+        self._frozen.update(stopped, paused=silent)
         self._follow(self._too_long())
         stale = frozen & (self._never_repeats | self._lost[:-1] | self._lost[-1])
-        return np.where(stale, np.nan, values) if stale.any() else values
+        return np.where(stale, np.nan, values) if np.count_nonzero(stale) else values
 
     def _too_long(self) -> Flags:
         return self._empty.too_long | self._frozen.too_long
 
     def _follow(self, lost: Flags) -> None:
         self.new = []
-        if not self._open and not lost.any():
+        if not self._open and not np.count_nonzero(lost):
             self._lost = lost
             return
         lengths = np.maximum(self._empty.lengths, self._frozen.lengths)

@@ -36,8 +36,6 @@ IDLE_PACE, HASTE = 3, 4
 RARE_STEPS, MARGINAL, CLEAR, WILD = 10_000, 0.8, 1.3, 2.5
 # Clear evidence that a monitor scores itself has raised its alarm within this many steps, if it ever does.
 SCORED_PATIENCE = 5
-# An operation's jump is known if taking it out leaves no more than this many times an innovation's deviation.
-KNOWN_JUMP = 2.0
 # After a longer gap, a cycle has moved on too far for the filter's allowance for a changed slope.
 LONG_GAP_STEPS = 16
 # Up to this many plain steps may wait, to be taken together.
@@ -330,7 +328,8 @@ class Forecaster:
             # The baseline holds no event, so there each operation teaches, whatever was stated of it.
             is_tested = inflation is None and self.trusted_until
             expected = self.operations.expected(operation, self.model) if is_tested else None
-            if expected is not None and (self._answers_event(expected) or self._hides_event(values, expected)):
+            # A fresh start would lose the evidence that has been building up.
+            if expected and (self.steps.strongest()[0] > MARGINAL * self.level or self._hides_event(values, expected)):
                 self.operations.assume(operation, expected.jump)
                 self.make_normal(0)
                 self.filter.shift(expected.jump)
@@ -344,11 +343,6 @@ class Forecaster:
         self._hand_out(self.filter.jump.total)
         self.excused = bool(np.abs(self.filter.steps[-1].errors).max() > self.level)
         return self.excused or inflation.fresh or inflation.blind_steps > SHORT_GAP_STEPS
-
-    def _answers_event(self, expected: Expected) -> bool:
-        """Whether evidence has been building up, which a fresh start would lose, and the jump is known without one."""
-        is_known = (expected.variances < (KNOWN_JUMP * self.model.deviation) ** 2).all()
-        return bool(is_known and self.steps.strongest()[0] > MARGINAL * self.level)
 
     def _hides_event(self, values: Floats, expected: Expected) -> bool:
         """Whether more has moved than an operation. A control often acts because of an event, in its very step."""
