@@ -59,7 +59,7 @@ class AngleUnwrapper:
         self._speed = _first_speed(baseline[:, self.columns], self._allowed)
         self._limit = self._allowed.max(axis=0)
         # Most columns are no angle and never come near a wrap, so their steps wait until one might have.
-        self._waiting: deque[Floats] = deque(maxlen=_SPEED_STEPS)
+        self._waiting: deque[tuple[Floats, int]] = deque(maxlen=_SPEED_STEPS)
         self._least_wrap = np.where(self._allowed[0] > 0, np.pi, FULL_TURN / 2) * ~self._turn.any()
         if not len(self.columns):
             return baseline
@@ -75,21 +75,21 @@ class AngleUnwrapper:
     def next(self, values: Floats, skipped: int = 0) -> Floats:
         if not len(self.columns):
             return values
-        angles, last = values[self.columns], self._waiting[-1] if self._waiting else self._last
-        if not skipped and np.count_nonzero(np.abs(angles - last) < self._least_wrap) == len(angles):
-            self._waiting.append(angles)
+        angles, last = values[self.columns], self._waiting[-1][0] if self._waiting else self._last
+        if np.count_nonzero(np.abs(angles - last) < self._least_wrap) == len(angles):
+            self._waiting.append((angles, skipped))
             return values
         if len(self._waiting) == _SPEED_STEPS:
-            self._last = self._waiting.popleft()
+            self._last = self._waiting.popleft()[0]
         while self._waiting:
-            self._follow(self._waiting.popleft())
-        self._steps_since += skipped
-        self._follow(angles)
+            self._follow(*self._waiting.popleft())
+        self._follow(angles, skipped)
         values = values.copy()
         values[self.columns] += self._added
         return values
 
-    def _follow(self, angles: Floats) -> None:
+    def _follow(self, angles: Floats, skipped: int) -> None:
+        self._steps_since += skipped
         # No wrapped angle is this large; a logger's -9999 must not count as turns.
         read = np.abs(angles) <= FULL_TURN * (1 + _SLACK)
         jump = np.where(read, angles - self._last, np.nan)

@@ -95,7 +95,7 @@ class Conditioner:
             complete &= not math.isnan(ddot(meters, meters))
         if len(self._constants.columns):
             meters = self._constants.next(meters)
-        observed = complete or not np.isnan(meters).all()
+        observed = complete or bool(np.count_nonzero(meters == meters))
         if losses := self._losses.new:
             losses = [one for one in losses if solved and not self._phasors.have_vanished(one.columns, raw)]
         if len(self._switches):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.linalg.lapack import dgeqrf, dorgqr
+from scipy.linalg.lapack import dgeqrf, dgesv, dorgqr
 
 from gridsentry.base.arrays import Flags, Floats
 
@@ -47,8 +47,10 @@ class Covariance:
         """The likeliest moves of the `missing` channels, given those of the others."""
         absent = self._basis[missing]
         seen = (1 + _RIDGE) * np.eye(absent.shape[1]) - absent.T @ absent
+        scaled = move * self._scale
+        scaled[missing] = 0
         return (
-            absent
-            @ np.linalg.solve(seen, np.where(missing, 0, move * self._scale) @ self._basis)
-            / self._scale[missing]
+            absent.dot(dgesv(seen, scaled.dot(self._basis))[2]) / self._scale[missing]
+            if absent.size
+            else scaled[missing]
         )

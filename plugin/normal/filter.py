@@ -105,7 +105,7 @@ class Filter:
     def forecast(self, age: int = -1) -> Floats:
         """The readings that were expected `age` steps before the last; by default, those of the next step."""
         state = self._state if age < 0 else self.steps[-1 - age].state
-        return self.model.centre + self.model.join((self.model.weights * state[:-1]).sum(axis=0))
+        return self.model.centre + self.model.join(_ONES[1:].dot(self.model.weights * state[:-1]))
 
     def advance(self, values: Floats, inflation: Inflation | None = None) -> Floats:
         series = self._state[-1]

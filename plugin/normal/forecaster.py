@@ -250,7 +250,7 @@ class Forecaster:
                 self._operated = operation if self._operated is None else self._operated + operation
         history, stored, inflation, self.missing, self.excused = self.history, values, None, None, False
         if self._blind_steps or self._missing.watchful or math.isnan(ddot(values, values)):
-            if (absent := np.isnan(values)).all():
+            if np.count_nonzero(absent := np.isnan(values)) == len(values):
                 self.sudden, self.missing = False, absent
                 return self.skip(1)
             if self._blind_steps > LONG_GAP_STEPS:
@@ -262,7 +262,7 @@ class Forecaster:
             # A guess has no noise, and would make its channel look more exact than it is.
             stored = values + self.missing * self.model.noise * self._random.standard_normal(len(values))
             self._blind_steps = 0
-            if self._missing.arrived.any():
+            if np.count_nonzero(self._missing.arrived):
                 self._refit_time = history.now - self._refit_steps
         self.values = values
         if jumped or inflation or self._operated is not None:

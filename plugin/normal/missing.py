@@ -44,15 +44,15 @@ class Missing:
             self._counts[new] += 1
         missing, away = absent | self.unknown, self._away + blind_steps
         back = ~missing & (away >= (1 if blind_steps else AWAY_STEPS))
-        self._away, self.watchful = (away + 1) * missing, bool(missing.any())
+        self._away, self.watchful = (away + 1) * missing, bool(np.count_nonzero(missing))
         if self.watchful:
             forecast, values = follower.forecast(), values.copy()
             guess = forecast[missing] + model.innovation_covariance.fill(values - forecast, missing)
             # Guesses feed on each other, so they are held to how far a channel can have gone.
             self._last = np.where(away == blind_steps, forecast, self._last)
-            reach = GUESS_DEVIATIONS * model.wander_of_channels(int(self._away.max()))[missing]
-            values[missing] = np.clip(guess, self._last[missing] - reach, self._last[missing] + reach)
-        return values, missing, _allowance(model, back, int(away[back].max())) if back.any() else None
+            last, reach = self._last[missing], GUESS_DEVIATIONS * model.wander_of_channels(self._away.max())[missing]
+            values[missing] = np.minimum(np.maximum(guess, last - reach), last + reach)
+        return values, missing, _allowance(model, back, int(away[back].max())) if np.count_nonzero(back) else None
 
 
 def _allowance(model: Model, back: Flags, steps: int) -> Inflation:
