@@ -18,7 +18,7 @@ from benchmarks.harness import FIRST_RELEASE_PYTHON, Row, Usage, run_process
 from gridsentry.base.limits import MAX_CASE_NUMBERS
 from gridsentry.cases import run_scenario
 
-REPEATS = 3
+REPEATS = 2
 # Longer work is not repeated.
 LONG_SECONDS = 8
 # SimBench's profiles cover the leap year 2016 in quarters of an hour.
@@ -31,6 +31,15 @@ RECORDINGS = {
     "scada.csv": ("case30", "scada", 1440, 60),
     "feeder.csv": (FEEDER, "scada", 14 * 96, 900),
 }
+LARGE = """
+grid = "case2869pegase"
+steps = 1000
+background = { profile = "daily", swing = 0.05, load_noise = 0.01 }
+events = [
+    { kind = "load_step", bus = 900, delta_p_mw = 100, start = 600, stop = 660 },
+    { kind = "line_trip", line = 200, start = 800, stop = 860 },
+]
+"""
 
 
 class Work(NamedTuple):
@@ -41,6 +50,7 @@ class Work(NamedTuple):
     # A command that makes its input, and is not timed.
     before: str = ""
     refusal: str = ""
+    ratio_at_least: float = 1
 
     @property
     def is_call(self) -> bool:
@@ -70,7 +80,8 @@ WORKS = (
     Work(f"run simbench-mv-rural --set steps={YEAR_STEPS}"),
     Work(f'load_grid("{FEEDER}")'),
     Work("run quickstart --set steps=100000"),
-    Work("run quickstart --set grid=case2869pegase --set background.swing=0.05"),
+    Work("run large.toml"),
+    Work("run large.toml --set locate=true", is_new=True),
     Work("replay day.csv"),
     Work('replay("day.csv")'),
     Work("replay month.csv"),
@@ -80,8 +91,8 @@ WORKS = (
     Work(f"replay feeder.csv --grid {FEEDER} --monitor wls"),
     Work(f"replay feeder.csv --grid {FEEDER} --monitor fcm"),
     Work("report out", before="run quickstart --no-report --out out"),
-    Work("sweep quickstart --seeds 100"),
-    Work('sweep("fcm-regimes", "out", seeds=4)'),
+    Work("sweep quickstart --seeds 100", ratio_at_least=2.5),
+    Work('sweep("rmt-case-1", "out", seeds=8)'),
     Work("validate rmt-paper"),
     Work("audit scada.csv --grid case30", is_new=True),
     Work('audit("scada.csv", "case30")', is_new=True),
@@ -99,16 +110,16 @@ WORKS = (
 )
 
 
-def rows(works: Sequence[Work] = WORKS) -> Iterator[Row]:
+def rows() -> Iterator[Row]:
     with TemporaryDirectory() as folder:
         write_inputs(Path(folder))
-        for work in works:
+        for work in WORKS:
             pythons = [sys.executable, *([FIRST_RELEASE_PYTHON] if FIRST_RELEASE_PYTHON and not work.is_new else [])]
             ours, *first = in_turn(work, pythons, Path(folder))
             row = Row(work.title, ours.cpu_seconds, "s", peak_mib=ours.peak_mib)
             if first:
                 peer = {"peer_figure": first[0].cpu_seconds, "peer_peak_mib": first[0].peak_mib}
-                row = replace(row, peer="0.1.0", ratio_at_least=1, **peer)
+                row = replace(row, peer="0.1.0", ratio_at_least=work.ratio_at_least, **peer)
             yield row
 
 
@@ -129,7 +140,8 @@ def measure(work: Work, python: str, folder: Path) -> Usage:
 
 
 def write_inputs(folder: Path) -> None:
-    """Recordings with a load step near their end, and a MATPOWER case just past the limit of a matrix."""
+    """Recordings with a load step near their end, a large scenario, and a MATPOWER case just past its limit."""
+    (folder / "large.toml").write_text(LARGE)
     for name, (grid, meters, steps, seconds) in RECORDINGS.items():
         scenario = {
             "grid": grid,

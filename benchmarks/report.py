@@ -23,7 +23,7 @@ def rows() -> Iterator[Row]:
         size = (folder / "report.html").stat().st_size
     work = f"report of {STEPS:,} steps on {CHANNELS} channels"
     yield Row(f"{work}: size", size / 2**20, "MiB", at_most=10)
-    yield Row(f"{work}: `gridsentry report`, start to end", usage.wall_seconds, "s")
+    yield Row(f"{work}: `gridsentry report`, start to end", usage.cpu_seconds, "s")
     yield Row(f"{work}: peak memory", usage.peak_mib, "MiB", at_most=1024)
 
 

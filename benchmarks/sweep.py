@@ -1,10 +1,8 @@
 """Sweeps: two cores against one, a hundred monitored runs against stock pandapower, and the coordinator's memory.
 
-Times are wall times of the whole command, report included, so they need two idle cores. For the row against the first
-release, set FIRST_RELEASE_PYTHON to the interpreter of an environment that has gridsentry 0.1.0.
+Times are those of the whole command, report included. The last row is by the clock, and needs two idle cores.
 """
 
-import os
 import sys
 import time
 from collections.abc import Iterator
@@ -24,8 +22,8 @@ STEPS = 1000
 RUNS, STOCK_RUNS = 100, 6
 # Stock pandapower takes the same time for every step, so it is timed on fewer.
 STOCK_STEPS = 300
-# The sweep that compares one core with two is made to last this long on one.
-SECONDS_ON_ONE_CORE = 70
+# The sweep that compares one core with two takes about a minute on one.
+LONG_RUNS = 300
 FEW_RUNS, MANY_RUNS = 100, 600
 TINY = """
 grid = "case9"
@@ -43,13 +41,13 @@ pathlib.Path("peak").write_text(str(resource.getrusage(resource.RUSAGE_SELF).ru_
 """
 
 
-def measure(case: str, runs: int, jobs: int, python: str = sys.executable) -> tuple[Usage, float, float]:
+def measure(case: str, runs: int, jobs: int) -> tuple[Usage, float, float]:
     """The command's usage, the coordinator's own peak in MiB, and the MiB on disk."""
     with TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "tiny.toml").write_text(TINY)
         arguments = f"sweep {case} --seeds {runs} --jobs {jobs} --out out".split()
-        usage = run_process([python, "-c", COORDINATOR, *arguments], folder)
+        usage = run_process([sys.executable, "-c", COORDINATOR, *arguments], folder)
         written = sum(path.stat().st_size for path in (folder / "out").rglob("*") if path.is_file())
         return usage, int((folder / "peak").read_text()) / RSS_PER_MIB, written / 2**20
 
@@ -64,28 +62,21 @@ def stock_seconds_per_step() -> float:
     OutputWriter(net, log_variables=[])
     net.controller["recycle"] = False
     run_timeseries(net, range(5), verbose=False)
-    start = time.perf_counter()
+    start = time.process_time()
     run_timeseries(net, range(STOCK_STEPS), verbose=False)
-    return (time.perf_counter() - start) / STOCK_STEPS
+    return (time.process_time() - start) / STOCK_STEPS
 
 
 def rows() -> Iterator[Row]:
     hundred, _, written = measure("quickstart", RUNS, jobs=2)
     yield Row(
-        f"sweep of {RUNS} runs of {STEPS:,} steps, IEEE 118 with `scan`, two cores",
-        hundred.wall_seconds,
+        f"sweep of {RUNS} runs of {STEPS:,} steps, IEEE 118 with `scan`",
+        hundred.cpu_seconds,
         "s",
         peer=f"{STOCK_RUNS} stock pandapower runs without a monitor, scaled from {STOCK_STEPS} steps",
         peer_figure=STOCK_RUNS * STEPS * stock_seconds_per_step(),
         ratio_at_least=1,
     )
-    if python := os.environ.get("FIRST_RELEASE_PYTHON"):
-        first = measure("quickstart", RUNS, 2, python)[0].wall_seconds
-        yield Row("the same", hundred.wall_seconds, "s", "the first release", first, ratio_at_least=2.5)
-    runs = round(RUNS * SECONDS_ON_ONE_CORE / (1.8 * hundred.wall_seconds))
-    one, two = (measure("quickstart", runs, jobs)[0].wall_seconds for jobs in (1, 2))
-    yield Row(f"sweep of {runs} such runs, two cores", two, "s", peer="one core", peer_figure=one, ratio_at_least=1.7)
-    yield Row("one such run in a sweep, on one core", one / runs, "s")
     yield Row("one such run, on disk", written / RUNS, "MiB")
     yield Row("a worker's peak memory for such runs", hundred.peak_mib, "MiB")
     few, many = (measure("tiny.toml", count, jobs=2)[1] for count in (FEW_RUNS, MANY_RUNS))
@@ -97,3 +88,5 @@ def rows() -> Iterator[Row]:
         peer_figure=few,
         ratio_at_least=0.95,
     )
+    one, two = (measure("quickstart", LONG_RUNS, jobs)[0].wall_seconds for jobs in (1, 2))
+    yield Row(f"sweep of {LONG_RUNS} runs on two cores", two, "s", "one core", one, ratio_at_least=1.7)
