@@ -100,7 +100,7 @@ class Model:
 
     def wander_of_channels(self, steps: int) -> Floats:
         """The deviation of each channel's move over at least so many steps."""
-        return self._channel_wander[min(HORIZONS.searchsorted(steps), len(HORIZONS) - 1)]
+        return self._channel_wander[min(int(HORIZONS.searchsorted(steps)), len(HORIZONS) - 1)]
 
     @cached_property
     def _channel_wander(self) -> Floats:
