@@ -28,7 +28,7 @@ PIPE_CLOSED = 141
 @click.option(
     "--state", type=Path, required=True, metavar="DIR", help="Where all that is learnt, and alerts, are kept."
 )
-@click.option("--baseline", metavar="N", help="Steps to learn from, or a time such as 14d. Default: 500.")
+@click.option("--baseline", metavar="N", help="Steps to learn from, or a time such as 14d. Default: 500, or a week.")
 @watching_options
 @click.option("--publish", metavar="mqtt://HOST:PORT/TOPIC", help="Also send each alert to this topic.")
 @click.option("--once", is_flag=True, help="Stop at the end of the file, and do not wait for more.")

@@ -13,7 +13,7 @@ from gridsentry.base.notes import Notes, note
 from gridsentry.cases.live.intake import MAX_GATHERED_READINGS, Intake
 from gridsentry.cases.live.plan import Plan, plan_of, steps_of
 from gridsentry.cases.live.settings import WatchSettings
-from gridsentry.cases.recordings.baseline import rows_of_duration
+from gridsentry.cases.recordings.baseline import default_rows, rows_of_duration
 from gridsentry.cases.recordings.playback import sentry_of, step_seconds_of
 from gridsentry.cases.recordings.site import Site, check_voltages, site_of
 from gridsentry.cases.recordings.tag_map import Mapped, tag_tables
@@ -50,12 +50,14 @@ class Learning:
     notes: Notes = field(default_factory=Notes)
     _sites: dict[tuple[str, ...], Site] = field(default_factory=dict)
     _problem: str = ""
-    # Those of a baseline that is given as a duration, as far as the feed has shown them.
+    # Those of a baseline that goes by the calendar, as far as the feed has shown them.
     rows_of_baseline: int = BASELINE_STEPS
 
     @property
     def baseline_steps(self) -> int:
-        return self.rows_of_baseline if self.settings.baseline else self.settings.baseline_steps or BASELINE_STEPS
+        return (
+            self.rows_of_baseline if self.settings.baseline else self.settings.baseline_steps or self.rows_of_baseline
+        )
 
     @property
     def factors(self) -> list[str]:
@@ -74,8 +76,8 @@ class Learning:
             head = intake.head()
             table, period = steps_of(head, self.settings)
             steps = len(table.values)
-            if self.settings.baseline:
-                self.rows_of_baseline = rows_of_duration(self.settings.baseline, table.time)
+            duration = self.settings.baseline
+            self.rows_of_baseline = rows_of_duration(duration, table.time) if duration else default_rows(table.time)
             plan, watched = plan_of(head, table, period, self.settings, self.tag_map, self.factors)
             draft = self._draft(plan, watched, intake.is_over)
         except InputError as error:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gridsentry.base.errors import InputError
+from gridsentry.base.limits import MAX_STEPS
 from gridsentry.base.notes import warn
 from gridsentry.cases.recordings.resampling import duration_of
 from gridsentry.cases.tables.clock import steady_ticks
@@ -34,8 +35,8 @@ def rows_of_duration(text: str, time: pd.Series | None) -> int:
     return rows
 
 
-def default_rows(steps: int, time: pd.Series | None) -> int:
-    """A whole week where that fits, since a weekend's loads would else be news."""
+def default_rows(time: pd.Series | None, steps: int = MAX_STEPS) -> int:
+    """A whole week where that fits, since a weekend's loads would else be news. A live feed has no last step."""
     if time is not None and time.dtype.kind == "M":
         week = _rows_within(WEEK, time)
         if BASELINE_STEPS < week <= min(MOST_DEFAULT_ROWS, steps // 2):

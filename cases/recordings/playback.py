@@ -79,7 +79,7 @@ class Playback:
         baseline = (
             (rows_of_duration(settings.baseline, self._time) if settings.baseline else settings.baseline_steps)
             or rows_before_fault(sources, options, self._time)
-            or default_rows(self.steps, self._time)
+            or default_rows(self._time, self.steps)
         )
         if baseline >= self.steps:
             raise InputError(

@@ -81,6 +81,16 @@ def test_a_baseline_holds_a_week_if_it_can_and_else_says_what_it_lacks(days, giv
     assert any("has no Saturday and no Sunday" in text for text in summary["warnings"]) == warns
 
 
+def test_a_watch_learns_from_a_week_too_and_keeps_it_through_a_restart(tmp_path):
+    table, feed = export(96 * 9), tmp_path / "feed.csv"
+    table[96 * 5 : 96 * 7] -= 1
+    for rows in (600, 700, len(table)):
+        table[:rows].to_csv(feed)
+        result = watch(feed, tmp_path / "state", once=True)
+    assert (result.summary["baseline_steps"], result.summary["steps"]) == (672, len(table))
+    assert result.detections.empty
+
+
 def test_a_baseline_that_is_no_duration_is_refused():
     with pytest.raises(InputError, match="neither a number of rows nor a duration"):
         replay(export(), baseline_steps="a fortnight")
