@@ -35,11 +35,12 @@ from gridsentry.monitors.kinds import factors_of, is_ours, named_monitors
 from gridsentry.noise import NoiseSpec, stated_noise
 from gridsentry.protocol import HOLD_STEPS, Context, Episode, Monitor
 from gridsentry.readings import ChannelOrder
+from gridsentry.results.ownership import holds_state
 from gridsentry.results.result import Result
 from gridsentry.results.scoring import GRACE_STEPS, MAX_DELAY
 from gridsentry.settings import BASELINE_STEPS, BUDGET_KEYS, Budget, check_locate, check_settings, checked_channels
 from gridsentry.state.agreement import arguments_of, check_agreement, check_channels, saved_monitors
-from gridsentry.state.folder import check_free, holds_state, read_state, write_state
+from gridsentry.state.folder import check_free, read_state, write_state
 from gridsentry.state.resuming import LEAD_STEPS, Carryover, baseline_places, same_scale, saved_steps
 from gridsentry.state.snapshot import Record, Snapshot
 from gridsentry.state.stored import SENTRY, restored, stored

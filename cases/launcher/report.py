@@ -13,23 +13,22 @@ def report(folder: Path) -> None:
     from gridsentry.base.errors import InputError
     from gridsentry.report import report_html
     from gridsentry.results.output_folder import write_report
-    from gridsentry.results.ownership import RUN, SWEEP, held_kind
+    from gridsentry.results.ownership import RUN, SAVED_STATE, SWEEP, held_kind
     from gridsentry.results.result import Result
     from gridsentry.results.run_folder import read_summary
-    from gridsentry.state.folder import holds_state
 
-    if holds_state(folder):
+    if (kind := held_kind(folder)) == SAVED_STATE:
         from gridsentry.cases.live.saved import write_state_report
 
         click.echo(write_state_report(folder))
         return
-    if held_kind(folder) == SWEEP:
+    if kind == SWEEP:
         from gridsentry.cases.sweeps.saved import Sweep
 
         # A sweep that is still running may be looked at.
         click.echo(Sweep(folder).write_report())
         return
-    if (kind := held_kind(folder)) not in (None, RUN):
+    if kind not in (None, RUN):
         raise InputError(f"The report of this {kind} is written only with it. Repeat the command without --no-report.")
     read_summary(folder)
     # The page must not land beside the data of a run that replaces this one meanwhile.

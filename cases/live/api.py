@@ -39,11 +39,12 @@ from gridsentry.cases.tables.read import PARQUET, WORKBOOKS
 from gridsentry.cases.tables.read import Source as TableSource
 from gridsentry.noise import NoiseSpec
 from gridsentry.protocol import Monitor
+from gridsentry.results.ownership import holds_state
 from gridsentry.results.result import Result
 from gridsentry.sentry import Sentry
 from gridsentry.settings import BUDGET_KEYS
 from gridsentry.state.agreement import check_settings, refusal
-from gridsentry.state.folder import check_free, damaged, holds_state, read_state
+from gridsentry.state.folder import check_free, damaged, read_state
 from gridsentry.state.stored import restored
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from urllib.parse import quote
 SUMMARY, REPORT, MANIFEST = "summary.json", "report.html", "sweep.json"
 SCENARIO, TRUTH, DETECTIONS = "scenario.toml", "truth.csv", "detections.csv"
 SCORES, MEASUREMENTS, TABLES = "scores.parquet", "measurements.parquet", "tables"
-AUDIT = "audit.csv"
+AUDIT, STATE = "audit.csv", "state.json"
 # What every run writes, and what a run of the command line does.
 RUN_DATA = (SUMMARY, TRUTH, DETECTIONS, SCORES, MEASUREMENTS)
 RUN_FILES = (*RUN_DATA, SCENARIO)

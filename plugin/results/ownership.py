@@ -8,6 +8,7 @@ import json
 import os
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +20,15 @@ from gridsentry.results.file_names import (
     MANIFEST,
     RUN_DATA,
     SCENARIO,
+    STATE,
     SUMMARY,
     TRUTH,
     saved_tables,
 )
 
-RUN, SWEEP = "run", "sweep"
+RUN, SWEEP, SAVED_STATE = "run", "sweep", "saved state"
+# A state names its kind within its first bytes.
+STATE_KIND, _STATE_KIND_BYTES = "gridsentry state", 100
 # A report is added after the summary, or much later, and is known by its footer.
 _FOOTER, _FOOTER_BYTES = b">Written by gridsentry ", 1000
 # What reading a file that is not what we expect may raise.
@@ -37,10 +41,18 @@ _FIRST_HEADERS = {
 
 def held_kind(folder: Path) -> str | None:
     """What kind of work the folder holds, such as "run" or "sweep"."""
+    if holds_state(folder):
+        return SAVED_STATE
     if {"format", "release", "first_seed", "seeds", "vary"} <= _json_object(folder / MANIFEST).keys():
         return SWEEP
     summary = _own_summary(folder)
     return str(summary.get("kind", RUN)) if summary else None
+
+
+def holds_state(folder: Path) -> bool:
+    with suppress(OSError), (folder / STATE).open("rb") as file:
+        return STATE_KIND.encode() in file.read(_STATE_KIND_BYTES)
+    return False
 
 
 def written_files(folder: Path) -> dict[str, bool]:

@@ -10,7 +10,6 @@ import os
 import re
 import shutil
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from io import BytesIO
@@ -23,10 +22,11 @@ from numpy.typing import NDArray
 from gridsentry import __version__
 from gridsentry.base.errors import InputError
 from gridsentry.base.files import leftovers, staging
-from gridsentry.results.ownership import held_kind
+from gridsentry.results.file_names import STATE
+from gridsentry.results.ownership import STATE_KIND, held_kind, holds_state
 
-STATE, ARRAYS = "state.json", "arrays"
-KIND, FORMAT = "gridsentry state", 1
+ARRAYS = "arrays"
+FORMAT = 1
 BLOCK_BYTES, BLOCK_ROWS = 2**19, 2**16
 # A reader starts again this often if a writer removes an array under it.
 ATTEMPTS = 20
@@ -46,12 +46,6 @@ class Blocks:
     def split(self) -> list[NDArray]:
         size = min(max(BLOCK_BYTES // max(self.rows[:1].nbytes, 1), 1), BLOCK_ROWS)
         return np.split(self.rows, range(size - self.first % size, len(self.rows), size))
-
-
-def holds_state(folder: Path) -> bool:
-    with suppress(OSError), (folder / STATE).open("rb") as file:
-        return KIND.encode() in file.read(100)
-    return False
 
 
 def check_free(folder: Path, names: tuple[str, ...] = ()) -> None:
@@ -99,7 +93,7 @@ def write_state(folder: Path, parts: Mapping[str, Any]) -> None:
                 return value if math.isfinite(value) else {"$float": str(value)}
             return {"$complex": encoded([value.real, value.imag])} if isinstance(value, complex) else str(value)
 
-        text = json.dumps({"kind": KIND, "format": FORMAT, "release": __version__, **encoded(parts)})
+        text = json.dumps({"kind": STATE_KIND, "format": FORMAT, "release": __version__, **encoded(parts)})
         _replace(folder / STATE, text.encode(), scratch)
     for name in present - used:
         (folder / ARRAYS / name).unlink(missing_ok=True)

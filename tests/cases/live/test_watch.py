@@ -335,3 +335,11 @@ def test_a_state_of_format_1_goes_on(tmp_path):
         ("opened", 2, 300),
         ("closed", 2, 300),
     ]
+
+
+def test_a_run_is_not_saved_into_the_folder_of_a_watch_that_has_stopped(tmp_path):
+    result = watch(Scripted(frames()), tmp_path, [ZScore()], baseline_steps=BASELINE)
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match="holds a saved state"):
+        result.save(tmp_path, overwrite=True)
+    assert contents(tmp_path) == before
