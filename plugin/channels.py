@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from fnmatch import filter as matching
 from typing import NamedTuple
 
-from gridsentry.base.arguments import name_list
+from gridsentry.base.arguments import as_list
 from gridsentry.base.errors import unknown
 
 
@@ -142,7 +142,7 @@ def select_channels(patterns: Iterable[str], channels: Sequence[str], what: str 
     """Expand names and patterns such as `bus.*.vm_pu`, in order and without repeats."""
     known = set(channels)
     selected: dict[str, None] = {}
-    for pattern in name_list(patterns):
+    for pattern in as_list(patterns):
         found = [pattern] if pattern in known else matching(channels, pattern)
         if not found:
             raise unknown(what, pattern, channels)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gridsentry.base.arguments import name_list, real_number, whole_number
+from gridsentry.base.arguments import as_list, real_number, whole_number
 from gridsentry.base.errors import InputError
 from gridsentry.base.limits import MAX_CHANNELS, MAX_MONITORS, check_limit
 
@@ -85,7 +85,7 @@ def check_locate(locate: object, grid: object) -> None:
 
 
 def checked_channels(channels: Iterable[str]) -> tuple[str, ...]:
-    names = tuple(map(str, name_list(channels)))
+    names = tuple(map(str, as_list(channels)))
     check_limit("channels", len(names), MAX_CHANNELS, "Watch the grid by areas.")
     if not names:
         raise InputError("There are no channels. Give `channels` a name for each value of a step.")

@@ -30,7 +30,7 @@ class Z:
         self.run = os.urandom(8)
 
     def fit(self, baseline):
-        # A rehearsal prepares its monitors too, but never fits them.
+        # A dry run prepares its monitors too, but never fits them.
         Z.runs = getattr(Z, "runs", frozenset()) | {self.run}
         if self.fatal and len(Z.runs) >= self.fatal_fit:
             with contextlib.suppress(FileNotFoundError):

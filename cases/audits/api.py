@@ -12,12 +12,13 @@ import numpy as np
 import pandas as pd
 
 from gridsentry.audit import audit_baseline
+from gridsentry.base.arguments import as_list
 from gridsentry.base.errors import InputError
 from gridsentry.base.notes import Notes, note
 from gridsentry.cases.audits.corrected import corrected_grid, corrected_map
 from gridsentry.cases.audits.result import AuditResult
 from gridsentry.cases.grids import load_grid
-from gridsentry.cases.recordings.api import listed, sources_of
+from gridsentry.cases.recordings.api import sources_of
 from gridsentry.cases.recordings.baseline import rows_of_duration
 from gridsentry.cases.recordings.own_run import with_run_defaults
 from gridsentry.cases.recordings.recording import read_recording
@@ -58,7 +59,7 @@ def audit(
     sources, is_named = sources_of(recording, tag_map), isinstance(grid, str | PathLike)
     table = {
         **baseline_keys(baseline_steps),
-        "ignore": listed(ignore),
+        "ignore": as_list(ignore),
         "resample": resample,
         "grid": str(grid) if is_named else None,
         "meters": {"noise": noise},

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from gridsentry.base.arguments import real_number
+from gridsentry.base.arguments import as_list, real_number
 from gridsentry.base.errors import InputError, unknown
 from gridsentry.cases.plugins import load_plugins
 from gridsentry.cases.scenario.load import ScenarioSource, input_files, load_scenario
@@ -97,7 +97,7 @@ class Grid(Member):
         # Monitors alone do without pandapower, which is slow to import.
         from gridsentry.cases.cosim.simulation import Simulation
 
-        loaded, files = load_scenario(scenario, overrides), _files(plugins)
+        loaded, files = load_scenario(scenario, overrides), as_list(plugins)
         self._simulation = simulation = Simulation(loaded, load_plugins(files))
         self.steps, self.step_seconds = simulation.steps, simulation.step_seconds
         self.outputs = _with_verdicts(simulation.channels) | {"events": str}
@@ -136,7 +136,7 @@ class Monitors(Member):
         report: bool = True,
         **settings: Any,
     ) -> None:
-        self.step_seconds, files = real_number("step_seconds", step_seconds, above=0), _files(plugins)
+        self.step_seconds, files = real_number("step_seconds", step_seconds, above=0), as_list(plugins)
         self._truth = None if truth is None else truth_table(pd.DataFrame(truth))
         if strange := settings.keys() - _SETTINGS:
             raise unknown("setting", min(strange), _SETTINGS)
@@ -160,10 +160,6 @@ class Monitors(Member):
 
 
 _SETTINGS = tuple(inspect.signature(Sentry).parameters)
-
-
-def _files(plugins: Files) -> list[str | Path]:
-    return [plugins] if isinstance(plugins, str | Path) else list(plugins)
 
 
 def _with_verdicts(channels: Sequence[str]) -> dict[str, type]:

@@ -1,4 +1,4 @@
-"""The options that `run`, `replay` and `sweep` share."""
+"""The options that several commands share."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -43,7 +43,7 @@ plugin_option = click.option(
     type=Path,
     multiple=True,
     metavar="FILE.py",
-    help="Run this file, and make its monitors usable by kind.",
+    help="Run this file, and make its monitors and events usable by kind.",
 )
 set_option = click.option(
     "--set",
@@ -74,11 +74,9 @@ def shared_options(command: Callable[..., None], with_plugins: bool = True) -> C
         click.option(
             "--no-report", is_flag=True, help="Skip report.html. `gridsentry report` adds a run's or a sweep's."
         ),
-        plugin_option,
+        *([plugin_option] if with_plugins else []),
         set_option,
     ]
-    if not with_plugins:
-        del options[-2]
     for option in reversed(options):
         option(bundled)
     return bundled

@@ -13,6 +13,7 @@ from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
+from gridsentry.base.arguments import as_list
 from gridsentry.base.claims import claimed
 from gridsentry.base.errors import InputError
 from gridsentry.cases.foreign_files import refuse_foreign
@@ -28,7 +29,7 @@ from gridsentry.cases.live.settings import WatchSettings, learnt_under, watch_se
 from gridsentry.cases.live.source import Source
 from gridsentry.cases.live.tail import FileTail, Pipe
 from gridsentry.cases.live.text_feed import TextFeed
-from gridsentry.cases.recordings.api import kinds_or_instances, listed
+from gridsentry.cases.recordings.api import kinds_or_instances
 from gridsentry.cases.recordings.flags import kept_flags
 from gridsentry.cases.recordings.resampling import period_of
 from gridsentry.cases.recordings.settings import baseline_keys
@@ -84,8 +85,8 @@ def watch(
     given = {
         **baseline_keys(baseline_steps),
         "monitors": kinds,
-        "ignore": listed(ignore),
-        "meters.factors": listed(factors),
+        "ignore": as_list(ignore),
+        "meters.factors": as_list(factors),
         "meters.noise": noise,
         "grid": str(grid) if is_named else None,
         "resample": resample,

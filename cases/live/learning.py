@@ -55,9 +55,8 @@ class Learning:
 
     @property
     def baseline_steps(self) -> int:
-        return (
-            self.rows_of_baseline if self.settings.baseline else self.settings.baseline_steps or self.rows_of_baseline
-        )
+        stated = None if self.settings.baseline else self.settings.baseline_steps
+        return stated or self.rows_of_baseline
 
     @property
     def factors(self) -> list[str]:

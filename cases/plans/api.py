@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from gridsentry.base.arguments import name_list
+from gridsentry.base.arguments import as_list
 from gridsentry.base.notes import Notes, warn
 from gridsentry.base.threads import single_thread
 from gridsentry.cases.plans.planner import Planner
@@ -38,7 +38,7 @@ def plan(
     """
     loaded, notes = load_scenario(scenario, overrides), Notes()
     with notes.collecting(), single_thread(), _each_line_once():
-        planner = Planner(loaded, add, name_list(candidates), size_mw, plugins)
+        planner = Planner(loaded, add, as_list(candidates), size_mw, plugins)
         planner.run()
         for doubt in planner.doubts():
             warn(logger, "%s", doubt)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from gridsentry.base.arguments import as_list
 from gridsentry.base.errors import InputError
 from gridsentry.cases.recordings.playback import Playback
 from gridsentry.cases.recordings.settings import baseline_keys, replay_settings
@@ -43,10 +44,10 @@ def replay(
     named_grid = isinstance(grid, str | PathLike)
     table: dict[str, Any] = {
         **baseline_keys(baseline_steps),
-        "ignore": listed(ignore),
+        "ignore": as_list(ignore),
         "resample": resample,
         "grid": str(grid) if named_grid else None,
-        "meters": {"noise": noise, "factors": listed(factors)},
+        "meters": {"noise": noise, "factors": as_list(factors)},
     }
     kinds, instances = kinds_or_instances(monitors, overrides)
     if kinds:
@@ -67,7 +68,7 @@ def kinds_or_instances(
     monitors: Sequence[str] | Iterable[Monitor] | Mapping[str, Monitor] | None, overrides: Mapping[str, Any] | None
 ) -> tuple[list[dict[str, str]], dict[str, Monitor] | None]:
     """The tables of monitors that are given by their kinds, or else the instances by name."""
-    given = [] if monitors is None or isinstance(monitors, Mapping) else listed(monitors)
+    given = [] if monitors is None or isinstance(monitors, Mapping) else as_list(monitors)
     if given and all(isinstance(kind, str) for kind in given):
         return [{"kind": kind} for kind in given], None
     instances = named_monitors(monitors if isinstance(monitors, Mapping) else given) if monitors else None
@@ -88,7 +89,3 @@ def sources_of(recording: Source | Iterable[Source], *tables: Source | None) -> 
 
 def _is_source(source: object) -> bool:
     return isinstance(source, str | PathLike | pd.DataFrame)
-
-
-def listed(given: Any) -> list[Any]:
-    return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)

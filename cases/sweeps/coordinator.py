@@ -77,7 +77,7 @@ def run_plan(
     workers = _start_workers(jobs, scheduler, design.run_count - ended)
     with closing(workers) if workers else nullcontext():
         if not ended:
-            _rehearse(plan, workers)
+            _dry_run(plan, workers)
         folders.begin(folder, plan.manifest, overwrite)
         if ended < design.run_count:
             folders.remove_overviews(folder)
@@ -128,9 +128,9 @@ def _outcomes(jobs: Iterator[Job], workers: Workers | None) -> Iterator[tuple[Ru
     return farm_out(jobs, workers) if workers else ((job.run, run_job(job)) for job in jobs)
 
 
-def _rehearse(plan: Plan, workers: Workers | None) -> None:
+def _dry_run(plan: Plan, workers: Workers | None) -> None:
     """On the workers, which need the grid anyway, and may lack what a plugin imports."""
-    for run, outcome in _outcomes(plan.rehearsals(), workers):
+    for run, outcome in _outcomes(plan.dry_runs(), workers):
         if outcome.refused:
             with in_setting(run.setting):
                 raise InputError(outcome.error)

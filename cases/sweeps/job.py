@@ -31,8 +31,8 @@ class Job:
     release: str
     # The files that lie beside the grid's own, by name.
     companions: dict[str, bytes] = field(default_factory=dict)
-    # A rehearsal runs no step. It builds the scenario under this many seeds, and fails if all are refused.
-    rehearsed_seeds: int = 0
+    # A dry run takes no step. It builds the scenario under this many seeds, and fails if all are refused.
+    dry_run_seeds: int = 0
 
 
 @dataclass(frozen=True, repr=False)
@@ -119,12 +119,12 @@ def _run(job: Job, scratch: Path) -> dict[str, bytes]:
         copies["grid"].with_name(name).write_bytes(content)
     scenario = validated(Scenario, overridden(job.scenario, {key: str(path) for key, path in copies.items()}))
     plugins = run_plugins(job.plugins)
-    for later in range(1, job.rehearsed_seeds):
+    for later in range(1, job.dry_run_seeds):
         with suppress(InputError):
             Study(scenario.model_copy(update={"seed": scenario.seed + later}), plugins)
             return {}
     study = Study(scenario, plugins)
-    if job.rehearsed_seeds:
+    if job.dry_run_seeds:
         return {}
     # Sums come out the same only with the same number of threads.
     with threadpool_limits(1):

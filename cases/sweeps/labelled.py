@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gridsentry.base.arguments import name_list
+from gridsentry.base.arguments import as_list
 from gridsentry.base.errors import InputError, unknown
 from gridsentry.base.limits import MAX_READINGS, check_limit
 from gridsentry.cases.sweeps.design import Design, Run
@@ -49,7 +49,7 @@ def load_labelled(
     runs = [run for run in _chosen_runs(sweep.design, seeds, where or {}) if saved_summary(sweep.folder, run)]
     if not runs:
         raise InputError(f"{sweep.folder} holds no finished run of those chosen. Run the sweep's command again.")
-    patterns = ["*"] if channels is None else name_list(channels)
+    patterns = ["*"] if channels is None else as_list(channels)
     several_grids = len({run.setting.get("grid") for run in runs}) > 1
     measurements, labels = {}, {}
     held: dict[str, None] = {}

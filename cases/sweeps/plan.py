@@ -27,9 +27,9 @@ from gridsentry.controllers.engines.opendss.packing import pack
 from gridsentry.results.formats import FORMAT
 
 # Up to this many settings are each built on their grid before the first run; of more, each value is built once.
-REHEARSED_SETTINGS = 64
+DRY_RUN_SETTINGS = 64
 # A random campaign may not fit under one seed. That is one failed run, and no reason to refuse the sweep.
-REHEARSED_SEEDS = 3
+DRY_RUN_SEEDS = 3
 
 
 class Plan:
@@ -91,15 +91,15 @@ class Plan:
     def monitor_names(self, run: Run) -> list[str]:
         return list(build_monitors(self._scenario(run.setting, run.seed).monitors, self._kinds))
 
-    def rehearsals(self) -> Iterator[Job]:
+    def dry_runs(self) -> Iterator[Job]:
         """Jobs that only look for the mistakes that show on the grid, such as a bus that it does not have."""
-        for setting in self._rehearsed_settings():
-            job = self.job(Run("rehearsal", self.design.first_seed, setting))
-            yield replace(job, rehearsed_seeds=min(self.design.seeds, REHEARSED_SEEDS))
+        for setting in self._dry_run_settings():
+            job = self.job(Run("dry run", self.design.first_seed, setting))
+            yield replace(job, dry_run_seeds=min(self.design.seeds, DRY_RUN_SEEDS))
 
-    def _rehearsed_settings(self) -> Iterator[dict[str, Any]]:
+    def _dry_run_settings(self) -> Iterator[dict[str, Any]]:
         vary = self.design.vary
-        if self.design.setting_count <= REHEARSED_SETTINGS:
+        if self.design.setting_count <= DRY_RUN_SETTINGS:
             return self.design.settings()
         turns = range(max(map(len, vary.values())))
         return ({key: values[turn % len(values)] for key, values in vary.items()} for turn in turns)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from gridsentry.base.arguments import name_list, real_number
+from gridsentry.base.arguments import as_list, real_number
 from gridsentry.cases.sweeps import sizes
 from gridsentry.cases.sweeps.contenders import Contender, default_keys, grouped
 from gridsentry.cases.sweeps.design import Run
@@ -80,7 +80,7 @@ class Sweep:
 
     def groups(self, by: Sequence[str] | None = None) -> list[list[Contender]]:
         """The contenders that the league compares with each other."""
-        keys = default_keys(self._entries, self.design) if by is None else name_list(by)
+        keys = default_keys(self._entries, self.design) if by is None else as_list(by)
         return grouped(self._entries, self.design, keys)
 
     def __repr__(self) -> str:

@@ -47,6 +47,6 @@ def number_range(name: str, value: Any, check: Callable[..., Number], minimum: f
     return low, high
 
 
-def name_list(names: Iterable[str]) -> list[str]:
-    """One name may stand in the place of a list of them."""
-    return [names] if isinstance(names, str) else list(names)
+def as_list(given: Any) -> list[Any]:
+    """One name, path or object may stand in the place of a list of them."""
+    return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)

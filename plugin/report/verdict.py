@@ -32,8 +32,8 @@ from gridsentry.results.verdicts import (
 )
 from gridsentry.results.wording import delay_text, moment_text, steps_text
 
-# More monitors side by side would not fit a page.
-MONITORS_PER_TABLE = 4
+# A monitor's cell in the table of events holds a sentence, so more would not fit a page.
+MONITORS_BESIDE_EVENTS = 4
 # These bound the page's size; the run's CSV files hold every row.
 MAX_OUTCOMES, MAX_DETECTIONS_LISTED = 4000, 1000
 # The first of these that a monitor has stands beside its events found. Format 1 has only the second.
@@ -122,8 +122,8 @@ def event_tables(result: Result, close_ups: Mapping[int, str]) -> Iterator[Table
                 _missed(alarms[name], event["start"]) if hit is None else _found(result, places, event, hit, close_ups)
             )
 
-    for first in range(0, max(1, len(monitors)), MONITORS_PER_TABLE):
-        names = monitors[first : first + MONITORS_PER_TABLE]
+    for first in range(0, max(1, len(monitors)), MONITORS_BESIDE_EVENTS):
+        names = monitors[first : first + MONITORS_BESIDE_EVENTS]
         rows = [list(row(event, names)) for event in events]
         yield Table(["event", "steps", *names], rows, _cut_note(len(events), len(result.truth), "truth.csv"))
 

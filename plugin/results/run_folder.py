@@ -148,10 +148,7 @@ def read_summary(folder: Path) -> dict[str, Any]:
 def read_detections(folder: Path, summary: dict[str, Any], channels: Iterable[str] = ()) -> pd.DataFrame:
     if summary["format"] == 1:
         return detections_from_format_1(read_own_csv(folder / DETECTIONS, FORMAT_1_DETECTION_COLUMNS), channels)
-    table = read_own_csv(folder / DETECTIONS, DETECTION_COLUMNS, optional=["place"])
-    if "place" not in table:
-        table.insert(list(DETECTION_COLUMNS).index("place"), "place", None)
-    return table
+    return read_own_csv(folder / DETECTIONS, DETECTION_COLUMNS)
 
 
 def _damaged(folder: Path, error: Exception) -> InputError:

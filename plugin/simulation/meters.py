@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gridsentry.base.arguments import name_list, real_number, whole_number
+from gridsentry.base.arguments import as_list, real_number, whole_number
 from gridsentry.base.arrays import Floats
 from gridsentry.base.errors import unknown
 from gridsentry.base.seeds import random_stream
@@ -70,7 +70,7 @@ class Meters(MeterErrors):
         if not isinstance(self.channels, str):
             self.channels = list(self.channels)
         super().__post_init__()
-        self.factors, self.statuses = name_list(self.factors), name_list(self.statuses)
+        self.factors, self.statuses = as_list(self.factors), as_list(self.statuses)
         self.factor_every = whole_number("factor_every", self.factor_every, minimum=1)
         self.absent = real_number("absent", self.absent, minimum=0, maximum=1)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from gridsentry.base.arguments import name_list, whole_number
+from gridsentry.base.arguments import as_list, whole_number
 from gridsentry.base.arrays import Floats, Integers
 from gridsentry.base.errors import InputError
 from gridsentry.base.seeds import random_stream
@@ -89,6 +89,6 @@ def _find_units(grid: Grid, patterns: Sequence[str] | None) -> list[str]:
             raise InputError('The grid has no `gen` to redispatch. Name the units, such as ["sgen.0", "sgen.4"].')
         return gens
     choices = gens + [f"sgen.{index}" for index in grid["sgen"].index]
-    if not name_list(patterns):
+    if not as_list(patterns):
         raise InputError("The list of units to redispatch is empty. Name some, or leave it out.")
     return select_channels(patterns, choices, "unit to redispatch")

@@ -5,7 +5,6 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from results import readings, result_of
 from toys import ZScore, watch
 
 from gridsentry import Finding, InputError, Result, Sentry
@@ -142,10 +141,3 @@ def test_mixed_labels_and_an_infinite_parameter_are_saved(tmp_path):
     sentry.result().save(tmp_path, report=False)
     assert Result.load(tmp_path).time.tolist() == ["1", "two"]
     assert "Infinity" not in (tmp_path / "summary.json").read_text()
-
-
-def test_a_folder_from_before_findings_had_a_place_opens(tmp_path):
-    result = result_of(readings(spikes=[90]), times=pd.date_range("2024-03-01", periods=200, freq="h"))
-    path = result.save(tmp_path / "run", report=False) / "detections.csv"
-    pd.read_csv(path, dtype=str).drop(columns="place").to_csv(path, index=False)
-    pd.testing.assert_frame_equal(Result.load(tmp_path / "run").detections, result.detections)

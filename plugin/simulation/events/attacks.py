@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gridsentry.base.arguments import name_list, real_number, whole_number
+from gridsentry.base.arguments import as_list, real_number, whole_number
 from gridsentry.base.arrays import Integers
 from gridsentry.base.errors import InputError
 from gridsentry.channels import TOGETHER_SEPARATOR, element_of, measure_of, select_channels
@@ -160,7 +160,7 @@ class ReplayAttack(Event):
     def __init__(
         self, net: Grid, lag_steps: int, channels: str | list[str] = "*", *, start: int, stop: int | None = None
     ) -> None:
-        self.lag_steps, self.channels = whole_number("lag_steps", lag_steps, minimum=1), name_list(channels)
+        self.lag_steps, self.channels = whole_number("lag_steps", lag_steps, minimum=1), as_list(channels)
         if self.lag_steps > whole_number("start", start):
             raise InputError(f"`lag_steps` ({lag_steps}) reaches back before step 0. It can be {start} at most.")
         super().__init__(net, None, start, stop)
