@@ -15,7 +15,6 @@ from gridsentry.cases.grids.feeders import feeder_path, is_feeder_file
 from gridsentry.cases.scenario.overrides import overridden
 from gridsentry.cases.scenario.schema import Scenario
 from gridsentry.cases.scenario.sections import validated
-from gridsentry.controllers.engines.opendss.script import read_script
 
 ScenarioSource = str | Path | Mapping[str, Any] | Scenario
 
@@ -62,6 +61,8 @@ def input_files(source: ScenarioSource, scenario: Scenario) -> tuple[Path, ...]:
     own = [scenario_path(source)] if isinstance(source, str | Path) else []
     files = [*own, *scenario_files(scenario).values()]
     if is_feeder_file(scenario.grid):
+        from gridsentry.controllers.engines.opendss.script import read_script
+
         script = read_script(feeder_path(scenario.grid))
         files += [*script.files[1:], *script.data]
     return tuple(path.absolute() for path in files)
