@@ -26,7 +26,8 @@ def flaws(figures: Mapping[str, Any]) -> dict[str, str]:
         found["stuck_alarms"] = f"left {counted(stuck, 'alarm')} stuck on"
     if (share := number("quiet_time_in_alarm")) > MAX_QUIET_TIME_IN_ALARM:
         found["quiet_time_in_alarm"] = f"was in alarm for {percent_text(share)} of the quiet time"
-    if (size := number("median_group_size")) > LOCATING_NAMES:
+    # A long list earns nothing where the first names are right.
+    if (size := number("median_group_size")) > LOCATING_NAMES and not number("located") >= number("narrowed"):
         found["median_group_size"] = f"named {figure_text(size)} elements at a time"
     if (located := number("located")) < (locatable := number("locatable")) / 2:
         found["located"] = f"located {located:,.0f} of the {counted(locatable, 'event')} for which it named an element"

@@ -8,6 +8,8 @@ import pytest
 from gridsentry import Result
 from gridsentry.cases import Sweep
 from gridsentry.cases.launcher import terminal
+from gridsentry.results.flaws import flaws
+from gridsentry.results.records import FIGURES
 
 PLUGIN = """
 import numpy as np
@@ -120,6 +122,12 @@ def test_in_the_closing_table_and_the_report(launch):
     detections = result.detections.set_index("monitor")
     assert detections["outcome"].to_dict() == dict.fromkeys(detections.index, "cleared") | {"latching": "open"}
     assert detections.loc["honest", ["size", "unit", "phase", "probability"]].tolist() == [0.05, "pu", "b", 0.9]
+
+
+@pytest.mark.parametrize(("located", "is_flawed"), [(3, False), (2, True), (None, True)])
+def test_a_long_list_is_a_flaw_unless_its_first_names_are_right(located, is_flawed):
+    figures = dict.fromkeys([*FIGURES, "locatable"]) | {"median_group_size": 5, "narrowed": 3, "located": located}
+    assert ("median_group_size" in flaws(figures)) == is_flawed
 
 
 def test_in_the_league(launch):
