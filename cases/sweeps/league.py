@@ -61,9 +61,8 @@ def standings(rivals: Sequence[Contender], rate: float | None) -> list[tuple[Con
 
 def flaws_of(tally: Tally) -> dict[str, str]:
     """The flaws of a monitor as it ran, over all its runs."""
-    figures = {
-        name: tally[name].sum() for name in ("detected", "located", "narrowed", "stuck_alarms", "quiet_steps")
-    } | {
+    counts = ("detected", "located", "narrowed", "stuck_alarms", "quiet_steps")
+    figures = {name: tally[name].sum() for name in counts} | {
         "chance_hits": _mean(tally, "chance_hits", "chance_events") * tally["events"].sum(),
         "detections_per_event": _mean(tally, "own_detections", "detected"),
         "quiet_time_in_alarm": _mean(tally, "steps_in_alarm", "quiet_steps"),

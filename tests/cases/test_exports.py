@@ -83,12 +83,12 @@ def test_a_baseline_holds_a_week_if_it_can_and_else_says_what_it_lacks(days, giv
 
 def test_a_watch_learns_from_a_week_too_and_keeps_it_through_a_restart(tmp_path):
     table, feed = export(96 * 9), tmp_path / "feed.csv"
-    table[96 * 5 : 96 * 7] -= 1
+    table.iloc[800:810, 0] -= 1
     for rows in (600, 700, len(table)):
         table[:rows].to_csv(feed)
         result = watch(feed, tmp_path / "state", once=True)
     assert (result.summary["baseline_steps"], result.summary["steps"]) == (672, len(table))
-    assert result.detections.empty
+    assert result.detections["start"].tolist() == [800]
 
 
 def test_a_baseline_that_is_no_duration_is_refused():
