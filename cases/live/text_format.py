@@ -58,7 +58,7 @@ def read_head(
                 # Rows that come twice would pass for a coarse clock, and halve the period.
                 distinct = _without_repeats(sound, form.skipped) if form.time_columns else sound
                 if distinct == sound:
-                    return part, form
+                    return part, replace(form, skipped=_above_data(lines, sound, form.skipped))
                 sound = distinct
                 continue
             except InputError as error:
@@ -68,6 +68,13 @@ def read_head(
                 raise InputError(errors[-1] if found else errors[0])
             sound[int(found[1]) - 1] = ""
     raise InputError(errors[0])
+
+
+def _above_data(lines: Sequence[str], sound: Sequence[str], skipped: int) -> int:
+    """Spoilt lines at the top of the data are data too, of which the feed's reader keeps what it can."""
+    while skipped and lines[skipped - 1] and not sound[skipped - 1]:
+        skipped -= 1
+    return skipped
 
 
 def _without_repeats(lines: list[str], skipped: int) -> list[str]:

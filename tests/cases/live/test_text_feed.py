@@ -146,17 +146,18 @@ def test_spoilt_repeated_and_disordered_rows_are_mended_and_counted(tmp_path, sm
     lines[20] = f"{lines[20][:30]}{lines[20]}\n{lines[20]}"
     lines[290] += f"\n{header}\n2024-03-14 02:"
     lines[390] += f"\n{lines[220]}"
-    lines[395] = f"{lines[395].rpartition(',')[0]},about 12"
+    for row in (0, 395):
+        lines[row] = f"{lines[row].rpartition(',')[0]},about 12"
     (tmp_path / "feed.csv").write_text("\n".join([header, *lines, ""]))
     result, expected = watched(tmp_path / "feed.csv"), DATA.to_numpy(copy=True)
-    expected[395, -1] = np.nan
+    expected[[0, 395], -1] = np.nan
     np.testing.assert_array_equal(result.measurements, expected)
     assert result.summary["feed"]["counts"] == {
         "readings out of order": 4,
         "repeated readings": 8,
         "readings with a time far ahead": 4,
         "unreadable lines": 3,
-        "unreadable values": 1,
+        "unreadable values": 2,
     }
 
 
