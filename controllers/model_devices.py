@@ -9,7 +9,7 @@ from pandapower import LoadflowNotConverged, runpp
 from pandapower.auxiliary import pandapowerNet
 
 from gridsentry.controllers.model_options import DISPATCH_OPTIONS
-from gridsentry.grid.model import Device
+from gridsentry.grid.model import Device, Regulator
 
 # Tables of scaled P and Q: each one's role, and the sign of the power that it feeds in.
 SCALED_TABLES = {
@@ -37,6 +37,11 @@ def devices(net: pandapowerNet, options: Mapping[str, Any]) -> Iterator[Device]:
         table, _, number = device.element.partition(".")
         if options["distributed_slack"] and table in ("gen", "ext_grid"):
             device = device._replace(participation=float(np.nan_to_num(net[table].at[int(number), "slack_weight"])))
+        if options["enforce_q_lims"] and table == "gen" and device.role == "generator":
+            limits = net.gen.reindex(columns=["min_q_mvar", "max_q_mvar"]).loc[int(number)].to_numpy(float) / net.sn_mva
+            if np.isfinite(limits).any():
+                least, most = np.where(np.isnan(limits), [-np.inf, np.inf], limits).tolist()
+                device = device._replace(regulator=Regulator(device.vm_pu, least, most))
         if solved is not None and table in ("gen", "sgen") and device.in_service and device.role == "generator":
             yield _as_dispatched(device, solved[f"res_{table}"].loc[int(number)], solved)
         else:

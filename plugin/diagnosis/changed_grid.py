@@ -7,9 +7,9 @@ from itertools import accumulate, pairwise
 import numpy as np
 from scipy import sparse
 
-from gridsentry.base.arrays import Flags, Floats
+from gridsentry.base.arrays import Complexes, Flags, Floats
 from gridsentry.diagnosis.changes import BRANCH_KINDS, Change, Kind, Sizes, tripped_branches
-from gridsentry.grid.equations import Equations, Quantity
+from gridsentry.grid.equations import Equations, Quantity, end_powers
 from gridsentry.grid.estimator import live_rows
 
 # For derivatives by differences; parameters are of order one or less.
@@ -71,6 +71,13 @@ class ChangedGrid:
                     admittances[branch] = change.altered(admittances[branch], parameters[self.parts[change]])
             self._latest = own, self.healthy.with_admittances(admittances)
         return self._latest[1]
+
+    def injections(self, state: Floats, parameters: Floats) -> Complexes:
+        """What each node sends into its branches."""
+        network = self.healthy.network
+        sent = np.zeros(network.size, complex)
+        np.add.at(sent, network.ends, end_powers(network, self.equations(parameters).admittances, state))
+        return sent
 
     def apparent(self, state: Floats, parameters: Floats) -> Floats:
         """The state that attacked meters show."""

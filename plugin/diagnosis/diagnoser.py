@@ -12,7 +12,7 @@ from gridsentry.diagnosis.contrast import contrast
 from gridsentry.diagnosis.findings import causes_of, finding, sharpened, unexplained
 from gridsentry.diagnosis.history import HORIZONS, Step
 from gridsentry.diagnosis.layout import Frame
-from gridsentry.diagnosis.search import MISFIT, MISFIT_MARGIN, Search
+from gridsentry.diagnosis.search import MISFIT, MISFIT_MARGIN, Search, identify
 from gridsentry.grid.estimator import LOAD_UNCERTAINTY
 from gridsentry.grid.setup import Setup
 from gridsentry.protocol import Context, Finding
@@ -58,9 +58,8 @@ class Diagnoser:
         steps = [Step(frame, tracker.belief, np.zeros(layout.count)) for frame in frames]
         # An error that shows in the mean of many steps has persisted.
         persistence = np.full(layout.count, np.inf if len(steps) >= HORIZONS[1] else 0)
-        search = Search(
-            screen, contrast(screen, steps, tracker.history.mean(len(lead_in)), persistence), tracker.belief
-        ).run()
+        reference = tracker.history.mean(len(lead_in))
+        search = identify(screen, lambda: contrast(screen, steps, reference, persistence), tracker.belief)
         if not search.is_explained:
             return unexplained(search)
         found = {cause: finding(search, cause) for cause in causes_of(search.abnormal)}

@@ -10,6 +10,7 @@ from gridsentry.base.arrays import Floats
 from gridsentry.diagnosis.history import HORIZONS, Mean, reference_steps
 from gridsentry.diagnosis.layout import NOMINAL_FACTORS, STATIONS, Layout
 from gridsentry.diagnosis.least_squares import Covariance
+from gridsentry.diagnosis.reactive_limits import ReactiveLimits
 from gridsentry.diagnosis.variances import Variances
 from gridsentry.grid.equations import Quantity
 
@@ -45,6 +46,9 @@ class Normal:
         self.level: Mean
         # The set points' variances count this many times over, where their tails are heavier than a normal law's.
         self.inflation = 1.0
+        # Which of the limited units' rows are free, since the unit may have switched between PV and PQ.
+        self.limits = ReactiveLimits(layout)
+        self.released = np.zeros(len(self.limits.rows), bool)
 
     def first_variances(self, place: int, shorter: Variances | None = None) -> Variances:
         """The prior for a horizon: white noise and random walks, scaled as the next `shorter` horizon turned out."""
@@ -77,11 +81,13 @@ class Normal:
             # Units share a common move as their dispatch has it, and not in proportion.
             rows = covariance.variances.copy()
             rows[units] += (place > 0) * self.factors[units, STATIONS] ** 2 * covariance.factor_variances[STATIONS]
+            rows[self.limits.rows] += self.released * (ANYWHERE * self.limits.ranges) ** 2
             return covariance._replace(variances=rows)
         rows = covariance.variances * np.where(layout.is_meter | layout.is_zero, 1, LEVEL_MARGIN**2)
         rows = np.maximum(rows, self.variances[LEVEL - 1].rows * ~layout.is_meter)
         rows[units] += (ANYWHERE * layout.network.nominal("generator").real[layout.dispatchable]) ** 2
         rows[layout.of_set_points(layout.points.is_reference)] += ANYWHERE**2
+        rows[self.limits.rows] += (ANYWHERE * self.limits.ranges) ** 2
         factors = LEVEL_MARGIN**2 * covariance.factor_variances
         factors[:NOMINAL_FACTORS] += ANYWHERE**2
         return Covariance(rows, covariance.factors, factors)

@@ -10,8 +10,9 @@ from scipy.special import ndtri, pdtrc
 
 from gridsentry.alarms.calibration import Calibration
 from gridsentry.base.arrays import Floats
+from gridsentry.diagnosis.changed_grid import ChangedGrid
 from gridsentry.diagnosis.changes import tripped_branches
-from gridsentry.diagnosis.history import HORIZONS, OVERLAP, SILENT_STEPS, reference_steps
+from gridsentry.diagnosis.history import HORIZONS, KEPT_STEPS, OVERLAP, SILENT_STEPS, reference_steps
 from gridsentry.diagnosis.least_squares import Covariance
 from gridsentry.diagnosis.normal import LEVEL
 from gridsentry.diagnosis.signatures import Signatures, Tests
@@ -53,6 +54,7 @@ class Screen:
         self._slow = np.zeros((2, self.layout.count))
         self._budget, self._steps, self._heard = budget_per_1000, 0, np.ones(self.layout.count, bool)
         self._magnitudes = np.flatnonzero(self.layout.equations.quantities[: self.layout.count] == Quantity.MAGNITUDE)
+        self._released_until = np.zeros(len(self.normal.released), int)
         self._built_for: object = None
         self._tests: dict[int, Tests] = {}
 
@@ -73,6 +75,7 @@ class Screen:
         self._age += 1
         self._steps += 1
         self.lost_share += (np.mean(tracker.history.silence == 1) - self.lost_share) / min(self._steps, REFRESH_STEPS)
+        self.follow_limits(belief.grid, belief.state, belief.parameters)
         # Where readings are often lost, some meter is falling silent at every step.
         is_due = not self._built_for or self._age >= STRIDES[-2]
         heard = tracker.history.silence < SILENT_STEPS if is_due else self._heard
@@ -95,6 +98,16 @@ class Screen:
         )
         tracker.meters.refit(self.tests(0).redundancies)
         tracker.refresh()
+
+    def follow_limits(self, grid: ChangedGrid, state: Floats, parameters: Floats) -> None:
+        """Free the rows of units that may have switched, for as long as any contrast looks back to this state."""
+        if not len(self._released_until):
+            return
+        has_switched, is_off = self.normal.limits.modes(grid, state, parameters)
+        self._released_until = np.where(has_switched, self._steps + KEPT_STEPS, self._released_until * ~is_off)
+        if ((released := self._released_until > self._steps) != self.normal.released).any():
+            self.normal.released, self._built_for = released, None
+            self.tracker.refresh()
 
     def alarm(self, lag: int) -> Alarm | None:
         """Test the latest step, and return the shortest horizon's alarm."""

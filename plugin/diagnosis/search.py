@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import accumulate, combinations, pairwise
 
@@ -41,6 +41,22 @@ MAX_CHANGES, MISFIT, MISFIT_MARGIN = 3, 3.0, 100.0
 STRAYING = 2.5
 # Loads beyond a bridge may have been misjudged by this share, if no meter showed them.
 LOST_LOAD_ERROR = 0.3
+
+
+def identify(
+    screen: Screen,
+    ask: Callable[[], Contrast],
+    before: Belief,
+    earlier: Mapping[Subset, float] | None = None,
+    known: Sizes | None = None,
+) -> Search:
+    """An event may drive units to their reactive limits. A first search, which trusts none to hold, shows which."""
+    if len(rows := screen.normal.limits.rows):
+        asked = ask()
+        asked.covariance.variances[rows] += (ANYWHERE * screen.normal.limits.ranges) ** 2
+        if (first := Search(screen, asked, before).run(known)).is_explained:
+            screen.follow_limits(first.fit.grid, first.fit.state, first.fit.parameters)
+    return Search(screen, ask(), before, earlier).run(known)
 
 
 class Search:

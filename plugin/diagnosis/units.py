@@ -5,7 +5,6 @@ import numpy as np
 from gridsentry.diagnosis.changes import Change, Kind
 from gridsentry.diagnosis.least_squares import Fit
 from gridsentry.diagnosis.priors import RARITY
-from gridsentry.grid.equations import end_powers
 from gridsentry.grid.network import Network
 
 # A load over its nominal value differs from the others' by at least this share. With few others, it is unknown.
@@ -24,7 +23,7 @@ def trip_gains(fit: Fit, change: Change) -> dict[str, float]:
     units = [device for device in network.devices_at[node] if device.role == "generator"]
     if not units or network.slack[node]:
         return {}
-    fed = _injections(network, end_powers(network, grid.equations(fit.parameters).admittances, fit.state), fit)
+    fed = grid.injections(fit.state, fit.parameters) - network.nominal("shunt") * fit.state[network.size :] ** 2
     level, spread = _load_level(network, fed)
     load = level * sum(device.power for device in network.devices_at[node] if device.role == "load")
     part = grid.parts[change]
@@ -54,13 +53,6 @@ def trip_gains(fit: Fit, change: Change) -> dict[str, float]:
 def _prediction_gain(value: float, expected: float, variance: float, noise: float) -> float:
     """What a prediction saves of the Occam factor that a free size costs, less its own χ²."""
     return float(np.log((2 * np.pi * value**2 + noise) / variance) - (value - expected) ** 2 / variance)
-
-
-def _injections(network: Network, flows: np.ndarray, fit: Fit) -> np.ndarray:
-    """What each node's loads and units feed in."""
-    sent = np.zeros(network.size, complex)
-    np.add.at(sent, network.ends, flows)
-    return sent - network.nominal("shunt") * fit.state[network.size :] ** 2
 
 
 def _load_level(network: Network, fed: np.ndarray) -> tuple[float, float]:

@@ -42,6 +42,14 @@ class TapChanger(NamedTuple):
     admittances: Complexes
 
 
+class Regulator(NamedTuple):
+    """A unit holds this magnitude as long as that takes a reactive power between the two limits."""
+
+    vm_pu: float
+    least: float
+    most: float
+
+
 class Device(NamedTuple):
     """Something at a bus that draws or feeds power."""
 
@@ -58,6 +66,8 @@ class Device(NamedTuple):
     va_radian: float = np.nan
     # Under a distributed slack: its weight in making up what the grid lacks.
     participation: float = 0.0
+    # Where reactive limits are enforced. At a limit in the nominal power flow, it has no `vm_pu`.
+    regulator: Regulator | None = None
 
 
 @dataclass(frozen=True, eq=False)

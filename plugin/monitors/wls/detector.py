@@ -16,7 +16,7 @@ from gridsentry.diagnosis.history import HORIZONS, KEPT_STEPS, Mean, Step, refer
 from gridsentry.diagnosis.layout import Frame
 from gridsentry.diagnosis.least_squares import Fit, minimise
 from gridsentry.diagnosis.screen import Alarm, Screen
-from gridsentry.diagnosis.search import Search
+from gridsentry.diagnosis.search import Search, identify
 from gridsentry.diagnosis.subsets import Subset
 from gridsentry.diagnosis.tracker import Belief
 from gridsentry.monitors.wls.active import ActiveAnomalies
@@ -172,8 +172,10 @@ class Detector:
 
     def _search(self, onset: Onset) -> Search:
         is_young = len(onset.steps) <= HORIZONS[1]
-        asked = self._contrast(onset, onset.reference)
-        search = Search(self.screen, asked, onset.before, None if is_young else onset.costs).run(onset.sizes)
+        earlier = None if is_young else onset.costs
+        search = identify(
+            self.screen, lambda: self._contrast(onset, onset.reference), onset.before, earlier, onset.sizes
+        )
         if is_young and search.is_explained:
             onset.costs = search.costs
         return search

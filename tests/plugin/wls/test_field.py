@@ -168,3 +168,22 @@ def test_the_response_of_a_distributed_slack_is_no_further_event(tmp_path):
 def test_a_line_that_is_left_to_feed_an_empty_bus_has_not_tripped():
     result = run([event("line_trip", 50, line=line) for line in (22, 24)], 56, grid="case_ieee30", baseline_steps=40)
     assert sorted(named(result)) == [("line_trip", "line.22"), ("line_trip", "line.24")]
+
+
+def test_units_that_reach_and_leave_their_reactive_limits_raise_no_alarm():
+    result = run([], 290, grid="case_ieee30", power_flow={"enforce_q_lims": True})
+    voltages = result.tables["true_state"].loc[BASELINE:, ["bus.1.vm_pu", "bus.4.vm_pu"]]
+    assert (np.ptp(voltages, axis=0) > 0.005).all() and found(result) == []
+
+
+def test_an_event_that_drives_units_to_their_limits_is_one_detection_and_a_limited_unit_may_trip():
+    events = [
+        event("load_step", 50, 56, bus=13, delta_p_mw=20, delta_q_mvar=25),
+        event("line_trip", 62, 68, line=2),
+        event("generator_trip", 74, 80, gen=1),
+    ]
+    result = run(events, 90, baseline_steps=40, background={"load_noise": 0.01}, power_flow={"enforce_q_lims": True})
+    voltages = result.tables["true_state"]
+    assert voltages.loc[52, "bus.5.vm_pu"] < 1.06 and voltages.loc[64, "bus.2.vm_pu"] < 1
+    assert named(result) == [("load_change", "bus.13"), ("line_trip", "line.2"), ("generator_trip", "gen.1")]
+    assert result.detections["stop"].tolist() == [56, 68, 80]
