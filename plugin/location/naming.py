@@ -1,10 +1,12 @@
 """From the odds of all hypotheses to a finding: its kind, its group of elements, its phase and its size."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import expit, softmax
 
 from gridsentry.base.arrays import Floats
-from gridsentry.channels import GROUP_SEPARATOR, unit_of
+from gridsentry.channels import GROUP_SEPARATOR, TOGETHER_SEPARATOR, unit_of
 from gridsentry.diagnosis.findings import FIRST_NAMES, GENERATOR_TRIP, LEAST_ODDS, UNFORESEEN, UNKNOWN
 from gridsentry.location.hypotheses import METER, Fit, Hypotheses
 from gridsentry.location.places import PlaceNames
@@ -73,6 +75,16 @@ def finding_of(
         probability=float(right) if is_known else None,
         place=place_names.describe(described[: 1 if diagnosis == DIAGNOSES[METER] else None]),
     )
+
+
+def together(first: Finding, second: Finding) -> Finding | None:
+    """Of two events in one step: the first's finding, which names the likeliest element of each, and then the rest."""
+    ones, others = ((found.element or "").split(GROUP_SEPARATOR) for found in (first, second))
+    if not set(ones).isdisjoint(others):
+        # One event between the two places would look the same.
+        return None
+    element = GROUP_SEPARATOR.join([ones[0] + TOGETHER_SEPARATOR + others[0], *ones[1:], *others[1:]])
+    return replace(first, element=element, place="; and ".join(filter(None, [first.place, second.place])) or None)
 
 
 def _told_apart(hypotheses: Hypotheses, fit: Fit, diagnosis: str) -> float:

@@ -1,5 +1,6 @@
 """Weighing one measured change against hypotheses, with what a signature cannot know allowed for."""
 
+from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from gridsentry.base.errors import InputError
 from gridsentry.diagnosis.findings import TEMPERING, UNKNOWN
 from gridsentry.location.darkness import Darkness
 from gridsentry.location.hypotheses import METER, PRIORS, RARER, Fit, Hypotheses, Projections, level_of
-from gridsentry.location.naming import finding_of
+from gridsentry.location.naming import finding_of, together
 from gridsentry.location.places import PlaceNames
 from gridsentry.location.recent import Measure
 from gridsentry.location.response import OperatingPoint
@@ -36,6 +37,10 @@ TRIP_NOT_LINK = 0.8
 MISFIT, MOVED = 0.25, 3.0
 # Noise may have up to this many times the variance that the model gives it, as so many channels can show.
 NOISIER, TELLING_CHANNELS = 2.0, 20
+# Two events must leave under this share of what one leaves beyond the noise, and that must be this χ² at least.
+PAIR_MISFIT, PAIR_LEAST = 0.1, 50.0
+# The two are chosen in at most so many turns.
+PAIR_TURNS = 4
 
 
 class Match(NamedTuple):
@@ -72,14 +77,54 @@ class Weighing:
         is_active = terminals.measures == "p_mw"
         self._level = level_of(measure.before[is_active], point.readings[is_active])
 
-    def trial(self, hypotheses: Hypotheses) -> Trial:
+    def trial(self, hypotheses: Hypotheses, other: Trial | None = None) -> Trial:
+        """Meters that an `other` event darkens count for none of these."""
         projections = hypotheses.project(self._move, self._covariance)
         fit = hypotheses.fit(projections, self._level)
         dark = hypotheses.darkened(fit, self.darkness)
+        if other and other.dark[other.best] >= self.darkness.dark.sum():
+            dark = np.minimum(dark, 0)
         return Trial(hypotheses, projections, fit, dark, int(np.argmax(fit.odds + DARK_ODDS * dark)))
 
     def match(self, trial: Trial, place_names: PlaceNames) -> Match:
-        (fit, is_misfit), dark = self._tempered(trial), self.darkness.dark
+        """One event, unless it leaves much of the move and two explain it."""
+        fit, excess, is_misfit = self._tempered(trial)
+        one = self._match(trial, fit, is_misfit, place_names)
+        if excess > PAIR_LEAST and (pair := self._pair(trial, PAIR_MISFIT * excess, place_names)):
+            return one._replace(finding=pair)
+        return one
+
+    def _pair(self, first: Trial, most_left: float, place_names: PlaceNames) -> Finding | None:
+        """Each of the two is chosen in turn, with the other's size left free."""
+        hypotheses, trials, weighings = first.hypotheses, [first], []
+        for _ in range(PAIR_TURNS):
+            weighings.append(self._beside(trials[-1]))
+            trials.append(weighings[-1].trial(hypotheses, trials[-1]))
+            # Beside an event, one wrong meter is an outlier.
+            if hypotheses.kinds[trials[-1].best] == METER:
+                return None
+            if len(trials) > 2 and trials[-1].best == trials[-3].best:
+                break
+        fits = []
+        for weighing, trial in zip(weighings[-2:], trials[-2:], strict=True):
+            fit, excess, _ = weighing._tempered(trial)
+            if excess > most_left:
+                return None
+            fits.append(fit)
+        fits.sort(key=lambda fit: -fit.odds.max())
+        return together(*(finding_of(hypotheses, fit, self._terminals, place_names, self._point.level) for fit in fits))
+
+    def _beside(self, other: Trial) -> "Weighing":
+        """The same move, of which another event may be a part."""
+        weighing, (hypotheses, _, fit, _, best) = copy(self), other
+        directions = [hypotheses.signature(fit, best)]
+        if hypotheses.kinds[best] != METER:
+            directions.append(fit.sizes[best] * hypotheses.across(best))
+        weighing._covariance = self._covariance.inflated(directions=directions)
+        return weighing
+
+    def _match(self, trial: Trial, fit: Fit, is_misfit: bool, place_names: PlaceNames) -> Match:
+        dark = self.darkness.dark
         odds, darkened = float(logsumexp(fit.odds)), trial.dark[np.argmax(fit.odds)]
         # A voltage or a few flows may go dark by chance.
         if is_misfit or 2 * darkened < max(np.sum(dark & self._terminals.is_magnitude) - 1, dark.sum() - 3):
@@ -96,8 +141,8 @@ class Weighing:
         found = replace(found, probability=found.probability and share * found.probability)
         return Match(found, odds, 0 < len(silent) <= darkened and share > TRIP_NOT_LINK)
 
-    def _tempered(self, trial: Trial) -> tuple[Fit, bool]:
-        """The fit, with what the best hypothesis leaves taken as a further error; and whether that is too much."""
+    def _tempered(self, trial: Trial) -> tuple[Fit, float, bool]:
+        """The fit, with the χ² that the best leaves taken as a further error; that χ²; and whether it is too much."""
         (hypotheses, projections, fit, dark, best), move, covariance = trial, self._move, self._covariance
         if hypotheses.kinds[best] == LOAD and self._curvature > CHANNEL_ERROR:
             # Its own reactive losses would make a large fault look like a load.
@@ -110,7 +155,7 @@ class Weighing:
         fit = hypotheses.fit(projections, self._level, TEMPERING * noise + excess / max(self._moved, 1) + common)
         fit.sizes[-len(move) :][self.darkness.dark] = self.darkness.falls
         is_misfit = excess > max(MISFIT * (energy - self._used.sum()), MOVED**2)
-        return fit._replace(odds=fit.odds + DARK_ODDS * dark), is_misfit
+        return fit._replace(odds=fit.odds + DARK_ODDS * dark), excess, is_misfit
 
 
 def _check_units(levels: Floats, nominal: Floats, terminals: Terminals) -> None:

@@ -56,9 +56,20 @@ def test_each_kind_gets_its_element_and_size(quality):
 
 def test_what_no_signature_fits_is_unknown():
     attack = {"kind": "stealth_attack", "bus": 8, "delta_va_degree": 2}
-    both = [fault(3, 20), fault(11, 20, start=210, stop=235)]
-    result = run("case14", "scada", attack, *both[:1], both[1])
-    assert hits(result)["diagnosis"].tolist() == ["unknown"] * 3
+    three = [fault(line, 20, start=210, stop=235) for line in (3, 11, 7)]
+    assert hits(run("case14", "scada", attack, *three))["diagnosis"].tolist() == ["unknown"] * 4
+
+
+@pytest.mark.parametrize("quality", ["ideal", "field"])
+def test_two_events_in_one_step_are_both_named(quality):
+    load = {"kind": "load_step", "bus": 13, "delta_p_mw": 10, "start": 210, "stop": 235}
+    events = fault(3, 20), {"kind": "line_trip", "line": 5}, fault(11, 20, start=150, stop=175), load
+    result = run("case14", {"set": "scada", "quality": quality}, *events, model_error=0.03, steps=250)
+    found = result.detections.query("verdict == 'hit'")
+    pairs = [set(names.split("|")[0].split("+")) for names in found["element"]]
+    assert pairs == [{"line.3", "line.11"}, {"line.5", "bus.13"}]
+    assert found["diagnosis"].tolist() == ["line_fault", "line_trip"]
+    assert found["size"].iloc[0] == pytest.approx(20, rel=0.15) and found["place"].str.contains("; and ").all()
 
 
 def test_few_meters_give_a_group_on_the_right_feeder_and_not_the_head_meter():
