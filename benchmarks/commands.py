@@ -1,6 +1,7 @@
 """Each command and its Python function, from the start of Python to the last file written: CPU time and peak memory.
 
-With FIRST_RELEASE_PYTHON set, version 0.1.0 does the same work in turn with this one, where it can.
+With FIRST_RELEASE_PYTHON set, version 0.1.0 does the same work in turn with this one, where it can. Give both
+environments the same packages, as `make demo` does: pandapower imports numba and lightsim2grid wherever it finds them.
 """
 
 import shlex
@@ -125,13 +126,20 @@ def rows() -> Iterator[Row]:
 
 def in_turn(work: Work, pythons: Sequence[str], folder: Path) -> list[Usage]:
     """Each interpreter's fastest run."""
-    turns = [[measure(work, python, folder) for python in pythons]]
+    turns = [[run_once(work, python, folder) for python in pythons]]
     if turns[0][0].cpu_seconds < LONG_SECONDS:
-        turns += [[measure(work, python, folder) for python in pythons] for _ in range(REPEATS - 1)]
+        turns += [[run_once(work, python, folder) for python in pythons] for _ in range(REPEATS - 1)]
     return [min(usages, key=lambda usage: usage.cpu_seconds) for usages in zip(*turns, strict=True)]
 
 
-def measure(work: Work, python: str, folder: Path) -> Usage:
+def measure(arguments: str, repeats: int) -> Usage:
+    """The fastest of a few runs of a command, in a folder of their own."""
+    with TemporaryDirectory() as folder:
+        usages = [run_once(Work(arguments), sys.executable, Path(folder)) for _ in range(repeats)]
+    return min(usages, key=lambda usage: usage.cpu_seconds)
+
+
+def run_once(work: Work, python: str, folder: Path) -> Usage:
     for written in ("out", "runs"):
         rmtree(folder / written, ignore_errors=True)
     if work.before:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from toys import ZScore
 
+from benchmarks.commands import measure
 from benchmarks.field import families, table
 from benchmarks.field.stream import Setting
 
@@ -24,6 +25,11 @@ def test_a_bad_monitor_is_wrong_in_every_draw(monitor, mistake):
     runs = [(stream, stream.watch(monitor())) for stream in families.draws(families.fault_persists, 5, 3)]
     assert mistake in {families.mistake(*run) for run in runs}
     assert table.line(Setting("row", list, families.share_right), "bad", runs).endswith("| right in 0 of 3 |")
+
+
+def test_a_command_is_measured_without_the_process_that_starts_it():
+    usage = measure("list", 1)
+    assert usage.cpu_seconds > 0 and 5 < usage.peak_mib < 100
 
 
 @pytest.mark.parametrize("family", families.FAMILIES)
