@@ -19,7 +19,7 @@ from gridsentry.controllers.running_loop import in_time_series, running_loop
 from gridsentry.controllers.station_control import RestingStation
 from gridsentry.controllers.three_phase.injection import THREE_PHASE_ABILITIES, ThreePhaseInjection
 from gridsentry.controllers.three_phase.running import phases_of_run
-from gridsentry.controllers.unit_limits import within_limits
+from gridsentry.controllers.unit_limits import limited_delivery
 from gridsentry.simulation.backgrounds import Background
 from gridsentry.simulation.delivery import as_told
 from gridsentry.simulation.effects import GridEffect
@@ -159,7 +159,7 @@ class Stage:
                 event.fire(self.step)
         # A user's own function may pass options that only its first solve shows.
         options = self.injection.options or self._given_options
-        delivery = partial(within_limits, options) if self.phases == 1 else as_told
+        delivery = partial(limited_delivery, options) if self.phases == 1 else as_told
         self.acts = acts_of(events, self.step, set_points, delivery)
         for event, _, changes in self.acts:
             if changes is not None and changes[0]:

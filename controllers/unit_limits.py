@@ -12,7 +12,7 @@ from gridsentry.simulation.set_points import SetPoints
 _OPTIONS = {"p_mw": "enforce_p_lims", "q_mvar": "enforce_q_lims"}
 
 
-def within_limits(
+def limited_delivery(
     options: Mapping[str, Any], set_points: SetPoints, table: str, row: int, shift: complex | Complexes
 ) -> Complexes:
     """With the options that are given to `runpp`, this is a `Delivery`."""

@@ -17,7 +17,7 @@ from gridsentry.controllers.model import shared_model
 from gridsentry.controllers.power_flow.flow import fast_power_flow, solve_steps
 from gridsentry.controllers.power_flow.inputs import varies_freely
 from gridsentry.controllers.readout import Readout
-from gridsentry.controllers.unit_limits import within_limits
+from gridsentry.controllers.unit_limits import limited_delivery
 from gridsentry.grid.model import GridModel
 from gridsentry.simulation.effects import GridEffect, VoltageShift
 from gridsentry.simulation.engine import Block, Solution
@@ -36,7 +36,7 @@ class BlockEngine(NetEngine):
 
     def __init__(self, net: pandapowerNet, options: dict[str, Any]) -> None:
         super().__init__(net, options, fast_power_flow, Injection())
-        self.abilities = ABILITIES._replace(delivery=partial(within_limits, options))
+        self.abilities = ABILITIES._replace(delivery=partial(limited_delivery, options))
 
     def model(self, model_error: float, seed: int) -> GridModel:
         return shared_model(self.grid, model_error, seed, self._options)

@@ -1,1 +1,1 @@
-"""What a simulation adds to any power-flow engine, on arrays: meter errors and backgrounds."""
+"""What a simulation adds to any power-flow engine, on arrays: backgrounds, events and meters."""

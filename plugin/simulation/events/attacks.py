@@ -1,4 +1,4 @@
-"""Attacks: false data that tells a consistent story, and false orders to a unit."""
+"""Attacks: false data that fit some state of the grid, and false orders to a unit."""
 
 import cmath
 from collections.abc import Mapping, Sequence
