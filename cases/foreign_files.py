@@ -30,7 +30,7 @@ class Format(NamedTuple):
 
 _COMTRADE = Format(
     "a COMTRADE record",
-    rb"(?i)--- file type: CFG|[^\n]*\n *\d+ *, *\d+ *A *, *\d+ *D[\s,]",
+    rb"(?i)--- file type: CFG|[^\n]*[\r\n] *\d+ *, *\d+ *A *, *\d+ *D[\s,]",
     ".cff",
     "It is read as a recording, from its file named .cfg or .cff. Name that file alone.",
 )

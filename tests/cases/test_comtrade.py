@@ -141,6 +141,7 @@ def test_a_missing_sample_costs_its_cycle_and_a_cut_file_its_end(tmp_path):
         (b"-32767,32767", b","),
         (b"1,1,P", b",,"),
         (b"\r\n", b",\r\r\n"),
+        (b"\r\n", b"\r"),
         (b"ASCII\r\n1\r\n", b"ASCII\r\n1\r\n+1,+1\r\n\x1a"),
         (b",", b" , "),
     ],
