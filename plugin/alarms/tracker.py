@@ -23,9 +23,8 @@ from gridsentry.normal.forecaster import MARGINAL, WILD, Forecaster
 from gridsentry.normal.moves import VARIATION, Move
 from gridsentry.protocol import CLEARED, NEW_NORMAL, Context, Episode, Monitor
 
-# A faint change's direction is estimated again at these ages. So is that of any change that moves in its first steps,
-# and later whenever it has grown this many times.
-REVIEW_AGES, FIRST_STEPS, GROWTH = (1, 2, 4, 8), 2, 1.5
+# A faint change's direction is estimated again at these ages. So is that of any change that has grown this many times.
+REVIEW_AGES, GROWTH = (1, 2, 4, 8), 1.5
 # An echo of a jump in a monitor's own memory lasts for no more than this many steps, and this many of those memories.
 ECHO_STEPS, ECHO_MEMORIES = 100, 4
 MAX_CHANGES = 8
@@ -320,9 +319,7 @@ class Tracker(Alarm):
     def _review(self, change: StepChange) -> None:
         forecaster, model, age = self._forecaster, self._forecaster.model, change.episode.age
         young = age in REVIEW_AGES and change.moves == 1 and not change.strong
-        if young or (
-            change.rested == 0 and age and abs(change.jumped) > (1 / GROWTH if age <= FIRST_STEPS else GROWTH)
-        ):
+        if young or (change.rested == 0 and age and abs(change.jumped) > GROWTH):
             variances = model.deviation**2 * (forecaster.filter.jump.variance if young else 1)
             place = place_of(forecaster, Move(model, model.split(change.offset), variances))
             if place.evidence > change.evidence * (1 if young else 1 / GROWTH):

@@ -85,7 +85,7 @@ class Filter:
         self._per_noise, self._projection = 1 / model.noise, np.ascontiguousarray(model.loadings.T)
         self._weights = np.vstack([-model.weights, np.ones(len(model.deviation))]) / model.deviation
         self.response = step_response(model.weights, SETTLING_STEPS)
-        self._ones = np.ones(len(model.deviation))
+        self._ones, self._shared_tail = np.ones(len(model.deviation)), model.tails.min() ** 2
         self._state = np.vstack([model.split(means - model.centre), np.zeros(len(model.deviation))])
         self.jump = Jump(SETTLING_STEPS, 0.0, np.zeros(len(model.deviation)))
         self.steps: deque[Step] = deque(maxlen=AGES)
@@ -188,11 +188,13 @@ class Filter:
                 blind = min(blind + inflation.blind_steps, SLOPE_STEPS)
             response, unseen = self.response[age], math.ceil(blind) - 1
             spread = 1 + self._slope_errors[unseen] if unseen > 0 else self._ones
-            weight = np.reciprocal(spread + variance * response * response)
-            innovations, kept = errors * np.sqrt(weight), weight
+            echo = variance * response * response
+            weight = kept = np.reciprocal(spread + echo)
+            # The jump's estimate rests on a few readings, so its error has the heavy tail that all meters share.
+            innovations = errors / np.sqrt(spread + self._shared_tail * echo)
             if 0 < age < FIRST_STEPS:
                 # A level that rests on a reading or two may rest on an outlier, and gives way to the next.
-                variance = variance + (variance > 0.4) * np.maximum(innovations**2 - OUTLIER**2, 0) / weight
+                variance = variance + (variance > 0.4) * np.maximum(errors**2 - OUTLIER**2 / weight, 0)
                 kept = np.reciprocal(spread + variance * response * response)
             variance = variance * kept
             correction = variance * response * errors * self.model.deviation
