@@ -167,7 +167,6 @@ class StepChange(Change):
     def follow(self, level: Floats, step: int) -> str | None:
         """Take the readings with only this change in them, and give its outcome once it has one."""
         assert self.gauge
-        self.rested += 1
         self.amount = amount = self.gauge.amount(level, self._before, self._age)
         self.left_in += amount - self.jumped
         usual, usual_mean = self.gauge.variances(self._age)

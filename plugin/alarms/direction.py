@@ -53,7 +53,7 @@ def off_course(forecaster: Forecaster) -> Move:
 def slow_place(forecaster: Forecaster) -> tuple[Place, Floats]:
     """Where the latest steps are out of their usual level or restless, and how far they move from one to the next."""
     model, level = forecaster.model, off_course(forecaster)
-    errors = np.sqrt(np.mean([step.errors**2 for step in forecaster.filter.steps], axis=0))
+    errors = np.sqrt(np.mean([step.innovations**2 for step in forecaster.filter.steps], axis=0))
     unrest = Move(model, np.maximum(errors - 1, 0) * model.deviation, model.deviation**2 / (2 * AGES))
     place = place_of(forecaster, max(level, unrest, key=lambda move: move.strongest))
     moves = np.abs(unrest.size)

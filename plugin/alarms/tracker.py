@@ -20,7 +20,7 @@ from gridsentry.channels import unit_of
 from gridsentry.normal.cycle import Cycle
 from gridsentry.normal.filter import AGES
 from gridsentry.normal.forecaster import MARGINAL, WILD, Forecaster
-from gridsentry.normal.moves import VARIATION, Move
+from gridsentry.normal.moves import VARIATION, Allowance, Move
 from gridsentry.protocol import CLEARED, NEW_NORMAL, Context, Episode, Monitor
 
 # A faint change's direction is estimated again at these ages. So is that of any change that has grown this many times.
@@ -162,7 +162,7 @@ class Tracker(Alarm):
             self._remove(over, CLEARED)
         # None stands for normal operation.
         owners: list[Change | None] = [*self._changes, *[None][: len(forecaster.familiar.directions)]]
-        causes = [change.allowance(move, large) if change else forecaster.familiar_for(move) for change in owners]
+        causes = [change.allowance(move, large) if change else self._familiar(move, level) for change in owners]
         offsets = [change.offset if change else np.zeros(len(move.size)) for change in owners]
         found = (len(self._changes) > 1 and undoing(move, offsets, explained)) or attribute(move, causes, explained)
         if found.left > explained and not (found.left > may_open_above and self._is_seen(age)):
@@ -179,6 +179,13 @@ class Tracker(Alarm):
         if may_learn and owner and found.left > explained:
             self._habits.add(owner, move, forecaster.history.now)
         return owner
+
+    def _familiar(self, move: Move, level: float) -> Allowance:
+        """A familiar jump explains nothing if it would leave more channels to explain than have moved."""
+        familiar, covariance = self._forecaster.familiar_for(move), move.covariance
+        limits = level * np.sqrt(covariance.variances + np.sum(covariance.directions**2, axis=1))
+        left = move.size - familiar.share(covariance.inflated(directions=familiar.directions).solve(move.size))
+        return Allowance() if np.sum(abs(left) > limits) > np.sum(abs(move.size) > limits) else familiar
 
     def _is_seen(self, age: int) -> bool:
         """Whether the monitor responded to a move. A score that was high anyway must rise by as much as a quiet one."""
@@ -279,14 +286,16 @@ class Tracker(Alarm):
         (step, score, threshold), episode = self._verdict, change.episode
         if isinstance(change, StepChange):
             self._review(change)
-            outcome = change.follow(self._level_of(change), step)
+            change.rested += 1
+            outcome = None if self._is_hidden(change) else change.follow(self._level_of(change), step)
             # A high score holds the alarm, unless it may be an echo in the monitor's memory.
             if self._below < 2 and not self.cleans and change is self._likeliest():
                 outcome = None
         else:
             change.rested = 0 if score > threshold else change.rested + 1
             change.note_back(step, not score > threshold)
-            if episode.age % AGES == AGES - 1 and (place := slow_place(self._forecaster)[0]).evidence > change.evidence:
+            is_due = episode.age % AGES == AGES - 1 and not change.rested
+            if is_due and (place := slow_place(self._forecaster)[0]).evidence > change.evidence:
                 change.aim(self._forecaster, place)
                 change.amount = change.mean = 1.0
             if episode.age % (AGES // 4) == 0 and self._may_echo(change):
@@ -299,6 +308,12 @@ class Tracker(Alarm):
             self._accept(change, crowded)
         elif outcome and episode.age:
             self._end(change, outcome)
+
+    def _is_hidden(self, change: StepChange) -> bool:
+        """Under a far larger change in its own direction, a level says nothing of it. Only a jump can end it."""
+        others = (one for one in self._changes if one is not change and one.strong)
+        is_covered = any(2 * VARIATION * abs(change.amount_in(one.direction)) > UNDONE_SHARE for one in others)
+        return is_covered and change.strong and change.jumped > 1 / 2
 
     def _may_echo(self, change: Change) -> bool:
         """Only a cycle tells what the readings would have been without a change, and only if it came alone.

@@ -29,6 +29,8 @@ logger = logging.getLogger(__name__)
 LISTED_STRETCHES, LOGGED_STRETCHES = 100, 3
 # Meters that go dark when one of these opens were switched off, and are not lost.
 SWITCHING = ("closed", "in_service")
+# No meter reads this many times the most that it did, or than 1. Such a code would round all else out of a forecast.
+BEYOND_RANGE = 1e9
 _NOTHING = np.zeros(0)
 
 
@@ -78,13 +80,18 @@ class Conditioner:
         outages = find_outages(rows, profile_of(rows, names), operated)
         self.meters = np.where(outages, np.nan, rows)
         self.left_out = _stretches(outages | self._losses.stale, baseline[:, meters], steps, names)
+        self._limits = BEYOND_RANGE * np.fmax.reduce(np.abs(baseline[:, meters]), initial=1, where=~outages)
+        self._safe_square = self._limits.min() ** 2
         self._constants = Constants(self.meters, profile_of(self.meters, names))
 
     def next(self, step: int, time: Any, readings: Floats, solved: bool = True) -> Sample:
         """A step that was not `solved` has no readings, and no meter is to blame for that."""
         raw = readings if self._meters is None else readings[self._meters]
         held = _NOTHING if self._meters is None else self._holder.next(readings[self._held])
-        skipped, complete = self._clock.next(step, time), not math.isnan(ddot(raw, raw))
+        skipped, square = self._clock.next(step, time), ddot(raw, raw)
+        if not (complete := square < self._safe_square):
+            raw = np.where(np.abs(raw) > self._limits, np.nan, raw)
+            complete = not math.isnan(ddot(raw, raw))
         meters = self._losses.next(raw, complete) if solved else raw
         complete &= meters is raw
         if len(self._angles.columns):

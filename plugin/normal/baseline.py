@@ -9,7 +9,7 @@ from gridsentry.normal.forecast import DECAY, exponential_means
 from gridsentry.normal.history import MAX_STEPS, SHORT_GAP_STEPS, joined, jumps_at
 from gridsentry.normal.missing import LEAST_READINGS, interpolated
 from gridsentry.normal.model import fit_model
-from gridsentry.normal.moves import Allowance, familiar_jumps
+from gridsentry.normal.moves import Allowance, familiar_jumps, spread_of_sizes
 
 # No more than this share of the baseline's steps count as jumps.
 JUMP_SHARE = 0.06
@@ -46,8 +46,10 @@ class FirstFit:
         if seams[fitted].any():
             model = fit_model(joined(rows[fitted], seams[fitted], model), profile, model.noise)
         self.model, self.head, self.familiar = model, int(read[count - 1]) + 1, Allowance()
+        self.jump_spread = 0.0
         if jumps.sum() >= HABIT:
-            self.familiar = familiar_jumps(jumps_at(rows, np.flatnonzero(seams), model)[jumps[seams]], model)
+            seen = jumps_at(rows, np.flatnonzero(seams), model)[jumps[seams]]
+            self.familiar, self.jump_spread = familiar_jumps(seen, model), spread_of_sizes(seen / model.noise)
         self.tidy = not (np.isnan(meters[: self.head]).any() or seams[:count].any() or skipped[: self.head].any())
         self.means = exponential_means(rows[:count]) if self.tidy else np.tile(rows[0], (len(DECAY), 1))
         self.jump_rows = {int(read[0]), *read[jumps].tolist()}

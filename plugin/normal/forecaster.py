@@ -22,7 +22,7 @@ from gridsentry.normal.forecast import MEMORY_STEPS, exponential_means
 from gridsentry.normal.history import MAX_STEPS, SHORT_GAP_STEPS, History, joined
 from gridsentry.normal.missing import FIRST_READINGS, LEAST_READINGS, Missing
 from gridsentry.normal.model import Model, fit_model
-from gridsentry.normal.moves import MAX_FAMILIAR, Allowance, Move, familiar_jumps
+from gridsentry.normal.moves import FAMILIAR_SHARE, MAX_FAMILIAR, Allowance, Move, familiar_jumps
 from gridsentry.normal.operations import Expected, Operations
 from gridsentry.normal.steps import StepEvidence
 
@@ -83,6 +83,7 @@ class Forecaster:
         )
         self._baseline = meters, skipped, operations, first
         self.head, self.familiar, self._missing = first.head, first.familiar, Missing(meters[: first.head])
+        self._jump_spread = first.jump_spread
         self._handed_out: Floats
         self._use(Filter(first.model, first.means))
 
@@ -223,9 +224,10 @@ class Forecaster:
         self.cycle, self.restarted, self._patience = cycle, history.now, 0
 
     def familiar_for(self, move: Move) -> Allowance:
-        """What the jumps of the baseline may explain: nothing, of a move several times the largest of them."""
+        """What the jumps of the baseline may explain: nothing, of a move far larger than their sizes scatter."""
         noise, directions = self.model.noise, self.familiar.directions
-        too_large = directions and norm(move.size / noise) > self.level * norm(directions[0] / noise)
+        largest = max((norm(direction / noise) for direction in directions), default=0) / FAMILIAR_SHARE
+        too_large = norm(move.size / noise) > largest * (1 + self.level * self._jump_spread)
         return Allowance() if too_large else self.familiar
 
     def add_familiar(self, jumps: Sequence[Floats]) -> None:

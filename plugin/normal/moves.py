@@ -16,6 +16,8 @@ VARIATION = 0.07
 MAX_WEIGHT = 3.0
 # A familiar jump has this deviation in each of its directions, as a share of the largest that the baseline showed.
 FAMILIAR_SHARE, MAX_FAMILIAR = 0.7, 64
+# Until many are seen, their sizes are taken to scatter as if this many had been off by half of the largest.
+PRIOR_JUMPS = 2
 
 
 class Allowance(NamedTuple):
@@ -83,3 +85,10 @@ def familiar_jumps(jumps: Floats, model: Model) -> Allowance:
     clear = np.flatnonzero(sizes > 2 * np.sqrt(jumps.shape).sum())[:MAX_FAMILIAR]
     reach = FAMILIAR_SHARE * sizes[clear] * np.abs(weights[:, clear]).max(axis=0, initial=0)
     return Allowance(list(reach[:, None] * directions[clear] * model.noise))
+
+
+def spread_of_sizes(jumps: Floats) -> float:
+    """The deviation of the sizes of these jumps, a row each, as a share of the largest."""
+    sizes = np.linalg.norm(jumps, axis=1)
+    squares = len(sizes) * np.var(sizes / (sizes.max() or 1))
+    return float(np.sqrt((squares + PRIOR_JUMPS / 4) / (len(sizes) + PRIOR_JUMPS)))

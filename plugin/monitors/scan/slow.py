@@ -36,11 +36,15 @@ class LevelRange:
 
     def __init__(self, forecaster: Forecaster) -> None:
         self._model, self._cycle = model, cycle = forecaster.model, forecaster.cycle
-        # Operations may take the readings anywhere in their own directions.
+        # Operations may take the readings anywhere in their own directions. Recurring jumps get a range for each.
+        familiar = len(forecaster.familiar.directions)
         known = (
             np.reshape([*forecaster.familiar.directions, *forecaster.operated], (-1, len(model.noise))) / model.noise
         )
         self._operated = np.linalg.qr(known.T)[0]
+        self._familiar = self._operated[:, :familiar]
+        reach = np.linalg.norm(known[:familiar] @ self._familiar, axis=0)
+        switched = slice(len(model.noise) + len(model.deviation), None)
         until = max(forecaster.history.now - LATEST_STEPS, forecaster.trusted_until)
         rows = cycle.deviations[: max(np.searchsorted(cycle.times, until, side="right"), len(cycle.times) // 4, 1)]
         steps = min(BLOCK_STEPS // 2, len(rows))
@@ -50,16 +54,22 @@ class LevelRange:
         least, lower, middle, upper, most = np.sort(levels.T)[:, ranks].T
         low = np.clip(middle - RARE_REACH * (middle - lower), least, levels[-1])
         high = np.clip(middle + RARE_REACH * (upper - middle), levels[-1], most)
+        low[switched], high[switched] = least[switched], most[switched]
         # A level that wanders moves little from one block to the next, for its variance.
         moves = np.mean((levels[2:] - levels[:-2]) ** 2, axis=0) if len(levels) > 2 else 0
         values = 1 + len(levels) / 2 * np.minimum(moves / (4 * levels.var(axis=0) + 1e-300), 1)
         # A mean over a block has a part of the noise, but may rest a whole digit away.
         digits = np.tile(forecaster.profile.digit * forecaster.profile.repeats / model.noise, 2)
-        least = 2 * np.append(np.ones(len(model.noise)), model.deviation) / BLOCK_STEPS**0.5
+        least = 2 * np.concatenate([np.ones(len(model.noise)), model.deviation, np.ones(len(reach))]) / BLOCK_STEPS**0.5
         least[: len(digits)] = np.maximum(least[: len(digits)], digits)
         self._centre, self._half = (low + high) / 2, np.maximum((high - low) / 2, least)
         chances = np.log(2 + len(model.noise))
         self._margin = 2 * self._half * (MARGIN + FEW_VALUES * chances / values)
+        if familiar:
+            # The fewer jumps it has seen, the further the next may go.
+            course = (rows + cycle.at(cycle.times[: len(rows)])) / model.noise @ self._familiar
+            jumps = (np.abs(np.diff(course, axis=0)) > reach / 2).sum(axis=0)
+            self._margin[switched] += reach * FEW_VALUES * chances / (1 + jumps)
 
     def evidence(self, rows: Floats, times: Integers, changes: Floats, dormant: Floats) -> float:
         """A level is out of range if it is so as it is, without the open `changes`, and without `dormant` ones too."""
@@ -76,9 +86,10 @@ class LevelRange:
 
     def _columns(self, levels: Floats) -> Floats:
         scaled = levels / self._model.noise
+        switched = scaled.dot(self._familiar)
         if self._operated.size:
             scaled -= scaled @ self._operated @ self._operated.T
-        return np.concatenate([scaled, split(scaled, self._model.loadings)], axis=-1)
+        return np.concatenate([scaled, split(scaled, self._model.loadings), switched], axis=-1)
 
 
 class VarianceRise:

@@ -40,6 +40,58 @@ def test_a_jump_is_normal_only_in_the_direction_and_size_that_recur(change, norm
     assert (610 not in watch([ScanMonitor()], rows[:620]).result().detections["start"].tolist()) == normal
 
 
+def switched(seed, days=8):
+    """A load that is on from nine to five, and a voltage that sags with it."""
+    on = np.tile((np.arange(96) >= 36) & (np.arange(96) < 68), days)
+    return on, np.random.default_rng(seed).normal(size=(len(on), 2)) + [20, 400] + np.outer(on, [80, -60])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_switched_load_that_stays_away_for_a_day_is_found(seed):
+    on, rows = switched(seed)
+    rows[576:672] -= np.outer(on[576:672], [80, -60])
+    (found,) = watch([ScanMonitor()], rows, alarm_budget_per_1000=0.1).result().detections.itertuples()
+    assert 612 <= found.start < 644 and found.alarm_off < 700
+
+
+@pytest.mark.parametrize(("channels", "size"), [(1, 200), (2, 200), (2, 120)])
+def test_a_switched_load_that_jumps_as_it_never_did_is_found(channels, size):
+    rows = switched(4)[1][:, :channels]
+    rows[620:635, 0] += size
+    (found,) = watch([ScanMonitor()], rows, alarm_budget_per_1000=0.1).result().detections.itertuples()
+    assert (found.start, found.stop, found.element) == (620, 635, "meter 0")
+    assert found.size == pytest.approx(size, rel=0.1)
+
+
+def test_a_change_stays_open_under_a_far_larger_one():
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(900, 4)) + 0.3 * random.normal(size=(900, 4)).cumsum(axis=0)
+    rows[600:780, 0] += 60
+    rows[630:700, 0] += 900
+    result = watch([ScanMonitor()], rows, alarm_budget_per_1000=0.1).result()
+    assert result.detections[["start", "stop"]].values.tolist() == [[600, 780], [630, 700]]
+    assert result.scores["scan.alarm"][600:780].all()
+
+
+def test_an_outlier_at_the_first_step_of_a_change_is_no_second_change():
+    rows = np.random.default_rng(1).standard_t(3, size=(2600, 40))
+    for start in range(1100, 2600, 100):
+        rows[start : start + 40, start // 100] += 200
+    found = watch([ScanMonitor()], rows, baseline_steps=1000).result().detections
+    assert (found["start"] % 100 == 0).sum() == 15
+    assert not ((found["start"] % 100).between(1, 20) | (found["start"] % 100).between(41, 60)).any()
+
+
+@pytest.mark.parametrize("code", [1e15, 1e20, -1e28])
+def test_a_code_far_beyond_a_meters_range_hides_no_later_event(code):
+    rows = 50 + np.random.default_rng(2).normal(size=(700, 3))
+    rows[550:553, 0] = code
+    rows[600:660, 0] += 20
+    found = watch([ScanMonitor()], rows, alarm_budget_per_1000=0.1).result().detections
+    assert found[["start", "stop"]].values.tolist() == [[552, 553], [600, 660]]
+    assert found["diagnosis"][0] == "bad_data"
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_long_gaps_in_every_channel_of_the_baseline_blind_nothing(seed):
     random = np.random.default_rng(seed)
