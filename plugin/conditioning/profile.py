@@ -72,6 +72,10 @@ def profile_of(rows: Floats, names: Sequence[str], stated: Floats | None = None)
     real = np.where(moves > round_off, moves, np.nan)
     count = np.isfinite(real).sum(axis=0)
     repeats = 1 - count / np.maximum(np.isfinite(moves).sum(axis=0), 1)
+    if (off := rows == 0).any():
+        # Switching on or off says nothing of how a running machine moves.
+        running = np.where(off[1:] | off[:-1], np.nan, real)
+        real = np.where(np.isfinite(running).sum(axis=0) >= LEAST_MOVES, running, real)
     digit, usual = np.nan_to_num(column_quantiles(real, [0.5, USUAL_SHARE]))
     # One that has hardly moved yet will move like others of its kind that mostly rest, or by its last decimal.
     digit = np.where((count >= LEAST_MOVES) | (digit <= FLICKER_SHARE * level) | (repeats < 0.5), digit, 0)

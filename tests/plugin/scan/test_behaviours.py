@@ -43,7 +43,7 @@ def test_a_jump_is_normal_only_in_the_direction_and_size_that_recur(change, norm
 def switched(seed, days=8):
     """A load that is on from nine to five, and a voltage that sags with it."""
     on = np.tile((np.arange(96) >= 36) & (np.arange(96) < 68), days)
-    return on, np.random.default_rng(seed).normal(size=(len(on), 2)) + [20, 400] + np.outer(on, [80, -60])
+    return on, np.random.default_rng(seed).normal([20, 400], size=(len(on), 2)) + np.outer(on, [80, -60])
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -61,6 +61,15 @@ def test_a_switched_load_that_jumps_as_it_never_did_is_found(channels, size):
     (found,) = watch([ScanMonitor()], rows, alarm_budget_per_1000=0.1).result().detections.itertuples()
     assert (found.start, found.stop, found.element) == (620, 635, "meter 0")
     assert found.size == pytest.approx(size, rel=0.1)
+
+
+def test_a_heater_that_runs_in_short_spells_is_normal_and_its_fault_is_found():
+    random = np.random.default_rng(3)
+    on = np.repeat(np.arange(100) % 2, np.tile([28, 5], 50) + random.integers(-1, 2, 100))[:1500]
+    power = on * random.normal(5, 0.05, 1500)
+    power[1101:1160] += random.normal(1, 0.05, 59) * 15
+    found = watch([ScanMonitor()], power[:, None], baseline_steps=1000).result().detections
+    assert 1101 in found["start"].tolist() and found["peak_score"].max() > 50 and len(found) <= 3
 
 
 def test_a_change_stays_open_under_a_far_larger_one():
