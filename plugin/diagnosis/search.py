@@ -33,8 +33,6 @@ MAX_ROUNDS = 4
 # Beyond this χ² a change is too large for its signature to fit it well. Its rivals are then those whose signatures
 # explain this share of what the best does.
 NONLINEAR, RIVAL_SHARE = 1000.0, 0.7
-# One that explains this share of χ² is fitted by itself first.
-DOMINANT_SHARE = 0.8
 # More changes at once than this fit no hypothesis. Nor does a χ² of this multiple of its mean, and this much more.
 MAX_CHANGES, MISFIT, MISFIT_MARGIN = 3, 3.0, 100.0
 # Against the baseline, a load has changed only from this multiple of the alarm level.
@@ -247,7 +245,7 @@ class Search:
         singles = subsets.singles()
         most = -subsets.cost(singles[0]) if singles else 0
         # What a large change leaves of χ² is mostly its signature's own error, and more changes would only fit that.
-        if fit is None and most > max(NONLINEAR, DOMINANT_SHARE * self._cost_at_start()):
+        if fit is None and most > NONLINEAR:
             start = singles[0]
         else:
             start = subsets.improved(frozenset(own).intersection(changes), lambda change: change.kind != Kind.ATTACK)
