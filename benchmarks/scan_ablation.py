@@ -22,6 +22,8 @@ def rows() -> Iterator[Row]:
     steps = [stream for seed in seeds for stream in simulated.small_steps(seed)]
     trials = [simulated.KEPT_BACK._replace(seed=seed) for seed in seeds]
     redispatch = partial(_calm, [stream for one in trials for stream in simulated.redispatched(one)])
+    tails = {"meters.noise_tails": 4}
+    once = partial(_once, [stream for one in trials for stream in simulated.alone(one, tails)])
     found, only_age_0 = partial(_found, steps), np.where(np.arange(AGES)[:, None], 1e9, 1)
     slides, jumps = partial(_right, families.slow_slide), partial(_right, families.jumps_recur)
     outages = partial(_right, families.outage_in_baseline)
@@ -33,10 +35,11 @@ def rows() -> Iterator[Row]:
         ("recurring jumps: draws right", jumps, "normal.baseline.HABIT", inf),
         ("outages left out: draws right", outages, "conditioning.conditioner.find_outages", _no_outages),
         ("the highest peaks' height not learnt: small steps found", found, "alarms.levels.SUSPECT_RATE", 0),
+        ("a jump's first readings may be outliers: first detections", once, "normal.filter.FIRST_STEPS", 0),
         ("missed events allowed for: small steps found", found, "alarms.calibration.MISSED_PEAKS", 0),
         ("a resting change may vary: ring-downs right", rings, "alarms.change.BREATHING", 0),
         ("a wider edge among wandering channels: quiet time without alarm", calm, "normal.factors.WANDERING", inf),
-        ("jumps learnt after the baseline: quiet time without alarm", redispatch, "alarms.habits.HABIT", inf),
+        ("jumps learnt after the baseline: quiet time without alarm", redispatch, "alarms.habits.Habits.match", _none),
     )
     if recordings.DATA.is_dir():
         sags = partial(_reported_once, recordings.sags())
@@ -51,6 +54,10 @@ def rows() -> Iterator[Row]:
         with patch(f"gridsentry.{target}", value):
             without = measure()
         yield Row(name, full[measure], "%", "without", without, higher_is_better=True)
+
+
+def _none(*_: object) -> None:
+    return None
 
 
 def _no_outages(rows: np.ndarray, *_: object) -> np.ndarray:
@@ -68,6 +75,11 @@ def _calm(streams: list[Stream]) -> float:
 
 def _reported_once(streams: list[Stream]) -> float:
     return 100 * np.mean([figures_of(stream.watch(ScanMonitor()))["detections_per_event"] == 1 for stream in streams])
+
+
+def _once(streams: list[Stream]) -> float:
+    """Of the detections of events, the share that is an event's first."""
+    return 100 / np.mean([figures_of(stream.watch(ScanMonitor()))["detections_per_event"] for stream in streams])
 
 
 def _wandering() -> list[Stream]:

@@ -54,7 +54,7 @@ def settings(trials: Trials) -> Iterator[Setting]:
         for size in (14, 30, 118):
             yield Setting(f"{name} campaign, IEEE {size}", partial(_campaign, f"{case}-{size}", trials.seed))
     for name, meters in {"ideal meters": {}, **METER_ERRORS}.items():
-        yield Setting(f"alone: {name}", partial(_alone, trials, {f"meters.{key}": one for key, one in meters.items()}))
+        yield Setting(f"alone: {name}", partial(alone, trials, {f"meters.{key}": one for key, one in meters.items()}))
     yield Setting("alone: redispatch", partial(redispatched, trials))
     yield Setting("alone: redispatch with statuses", partial(redispatched, trials, STATUSES))
     yield Setting("small steps", partial(small_steps, trials.seed))
@@ -64,14 +64,14 @@ def settings(trials: Trials) -> Iterator[Setting]:
 
 def redispatched(trials: Trials, statuses: list[str] | None = None) -> list[Stream]:
     background = load_scenario("field-14").background.model_dump(exclude_unset=True)
-    return _alone(trials, {"background": background} | ({"meters.statuses": statuses} if statuses else {}))
+    return alone(trials, {"background": background} | ({"meters.statuses": statuses} if statuses else {}))
 
 
 def _campaign(case: str, seed: int) -> list[Stream]:
     return [simulated(load_scenario(case, overrides={"seed": seed}))]
 
 
-def _alone(trials: Trials, changes: dict[str, Any]) -> list[Stream]:
+def alone(trials: Trials, changes: dict[str, Any]) -> list[Stream]:
     shared = SPARSE | changes | {"seed": trials.seed}
     return [simulated(load_scenario("faults-14", overrides=shared | {"grid": grid})) for grid in trials.grids]
 

@@ -27,6 +27,8 @@ MIN_FREEDOM, OWN_FACTOR_FREEDOM = 0.02, 0.1
 WILD_MEAN_MOVES = 10
 # Cross-validation holds out each of up to this many stretches of a history in turn.
 FOLDS = 4
+# So many channels at a time stay in the processor's cache.
+PART_CHANNELS = 128
 
 
 def band_pass(rows: Floats) -> tuple[Floats, float]:
@@ -94,11 +96,15 @@ def winsorised(moves: Floats) -> Floats:
     return np.maximum(np.minimum(moves, limit, out=moves), -limit, out=moves)
 
 
-def remaining_noise(moves: Floats, loadings: Floats) -> Floats:
-    """Each channel's noise, from the part of its step-to-step moves that the factors do not explain."""
-    remainder = winsorised(moves - (moves @ loadings) @ loadings.T)
-    free = freedom(loadings)
-    noise = np.sqrt(np.einsum("tc,tc->c", remainder, remainder) / (2 * len(moves) * free))
+def remaining_noise(moves: Floats, scale: Floats, loadings: Floats) -> Floats:
+    """Each channel's noise in units of `scale`, from the part of its moves that the factors do not explain."""
+    factors, free, squares = moves @ (loadings / scale[:, None]), freedom(loadings), np.empty(len(scale))
+    for start in range(0, len(scale), PART_CHANNELS):
+        part = slice(start, start + PART_CHANNELS)
+        remainder = moves[:, part] / scale[part]
+        remainder -= factors @ loadings[part].T
+        squares[part] = np.einsum("tc,tc->c", winsorised(remainder), remainder)
+    noise = np.sqrt(squares / (2 * len(moves) * free))
     # Less noise would make a channel that is nearly a factor of its own still more so, and so on down to none.
     return np.where(free > OWN_FACTOR_FREEDOM, noise, np.maximum(noise, 1))
 

@@ -139,7 +139,7 @@ def fit_model(rows: Floats, profile: Profile, noise: Floats | None) -> Model:
     for _ in range(rounds):
         loadings, variances = common_factors(band / noise, independent_rows, len(rows))
         scaled_by = noise
-        noise = np.maximum(noise * remaining_noise(recent / noise, loadings), floor)
+        noise = np.maximum(noise * remaining_noise(recent, noise, loadings), floor)
     # The same factors, in units of the newest noise. Each keeps its sign from one fit to the next.
     loadings, sizes, _ = np.linalg.svd(
         loadings * np.sqrt(variances) * (scaled_by / noise)[:, None], full_matrices=False
