@@ -32,16 +32,24 @@ def find_outages(rows: Floats, profile: Profile, operated: Flags) -> Flags:
     for column in suspects:
         wild[:, column] = _dead(rows[:, column], limits[column])
     filled = fill_gaps(np.where(wild, np.nan, rows))
-    spikes, lasting = jump_sizes(filled, profile, operated)
+    # Spikes go first, or their edges would make an excursion of the level between them.
+    # So do the steps of a steep slope, which then counts as one jump.
+    spikes = jump_sizes(filled, profile, operated)[0]
     for column in suspects:
         readings, limit = filled[:, column], limits[column]
-        # Spikes go first, or their edges would make an excursion of the level between them.
-        for brief, others, habit in ((True, spikes, SPIKE_HABIT), (False, lasting, HABIT)):
-            for start, stop, size in _excursions(readings, limit, operated):
-                if (stop - start <= LASTING_STEPS // 2) == brief:
-                    wild[start:stop, column] |= np.count_nonzero(others > COMPARABLE * size / limit) < habit
-                    if brief:
-                        readings[start:stop] = readings[start - 1 if start else stop]
+        for start, stop, size in _excursions(readings, limit, operated):
+            if stop - start <= LASTING_STEPS // 2:
+                wild[start:stop, column] |= np.count_nonzero(spikes > COMPARABLE * size / limit) < SPIKE_HABIT
+                readings[start:stop] = readings[start - 1 if start else stop]
+    lasting = jump_sizes(filled, profile, operated)[1]
+    for column in suspects:
+        found = _excursions(filled[:, column], limits[column], operated)
+        found = [(start, stop, size) for start, stop, size in found if stop - start > LASTING_STEPS // 2]
+        brief = sum(stop - start < RESTING_SHARE * len(rows) for start, stop, _ in found)
+        for start, stop, size in found:
+            # Two brief stretches are no habit yet, though they take four jumps.
+            jumps = len(spans(lasting > COMPARABLE * size / limits[column]))
+            wild[start:stop, column] |= jumps < HABIT or (jumps <= 2 * brief and brief < HABIT)
     return wild & ~np.isnan(rows)
 
 

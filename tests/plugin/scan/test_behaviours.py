@@ -72,6 +72,16 @@ def test_a_heater_that_runs_in_short_spells_is_normal_and_its_fault_is_found():
     assert 1101 in found["start"].tolist() and found["peak_score"].max() > 50 and len(found) <= 3
 
 
+@pytest.mark.parametrize("starts", [[100], [100, 300]])
+def test_outages_with_sloping_edges_in_the_baseline_do_not_make_the_next_one_normal(starts):
+    flow = np.random.default_rng(6).normal(100, 0.5, 700)
+    for start in (*starts, 600):
+        flow[start : start + 18] -= np.r_[45, 47, [75] * 12, 60, 40, 25, 10]
+    result = watch([ScanMonitor()], flow[:, None], alarm_budget_per_1000=0.1).result()
+    assert result.detections["start"].tolist() == [600]
+    assert sorted(one["start"] for one in result.summary["left_out"]) == starts
+
+
 def test_a_change_stays_open_under_a_far_larger_one():
     random = np.random.default_rng(0)
     rows = random.normal(size=(900, 4)) + 0.3 * random.normal(size=(900, 4)).cumsum(axis=0)
