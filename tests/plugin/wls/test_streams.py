@@ -42,10 +42,19 @@ def test_nonsense_is_unknown_and_is_recovered_from(factor):
     readings = quiet_readings()
     random = np.random.default_rng(1)
     readings.iloc[130:150] *= random.normal(1, 0.2, (20, readings.shape[1])) if factor == "noise" else factor
-    readings.loc[200:210, "bus.3.vm_pu"] = 1e12
+    readings.loc[200:210, "bus.3.vm_pu"] = 1e8
     result = replay(readings)
     assert [(start, diagnosis) for start, diagnosis, _ in found(result)] == [(130, "unknown"), (200, "bad_data")]
     assert result.detections["stop"].notna().all()
+
+
+def test_a_code_beyond_any_range_is_a_lost_meter_and_leaves_the_estimate_alone():
+    readings = quiet_readings()
+    readings.loc[200:210, "bus.3.vm_pu"] = 1e12
+    result = replay(readings)
+    ((start, *finding),) = found(result)
+    assert 200 <= start < 210 and finding == ["bad_data", "bus.3.vm_pu"]
+    assert result.tables["wls.state"]["bus.3.vm_pu"].between(0.9, 1.1).all()
 
 
 def test_calibration_finds_the_impedances_and_leaves_a_right_model_alone():
