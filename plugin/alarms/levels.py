@@ -19,11 +19,11 @@ PEAKS_PER_ALARM, LEAST_PEAKS = 25, 40
 FAR_RELEASES = 12
 # So may the highest of the others be, at this rate per step. They count as peaks, but their height is not learnt.
 SUSPECT_RATE = 0.008
-# A peak within this many thresholds of the median may be noise. It is, if such peaks outrun the budget by this rate.
-NEAR_THRESHOLDS, SURPLUS_RATE = 2.5, 0.001
-# The prior of the generalised Pareto law's shape, Student's t. Gaussian noise gives a little under 0. Where the
+# A peak within this many thresholds of the median may be noise. It is, if such peaks outrun the budget.
+NEAR_THRESHOLDS = 2.5
+# The prior of the generalised Pareto law's shape, Student's t. Gaussian peaks at u deviations give -1/u². Where the
 # gaps between the 50%, 80% and 95% quantiles grow by more than this ratio, it moves up with the logarithm.
-SHAPE_CENTRE, SHAPE_WIDTH, LIGHT_RATIO, SHAPE_SLOPE = -0.1, 0.06, 1.3, 0.9
+SHAPE_CENTRE, SHAPE_WIDTH, LIGHT_RATIO, SHAPE_SLOPE = -0.05, 0.06, 1.3, 0.9
 NORMAL_EXCESSES = np.array([0.1, 0.25, 0.5, 0.9])
 # A score with fewer independent values than this shows too few peaks, and gets at least a normal law's level.
 FEW_VALUES = 60
@@ -63,7 +63,7 @@ def fit_levels(scores: Floats, budget_per_1000: float) -> Levels:
         # Events only add peaks, so a level that too few of them pass is too high, whatever the law says.
         threshold = min(threshold, peaks[-int(allowed / 2)])
     near = peaks[peaks <= centre + NEAR_THRESHOLDS * (threshold - centre)]
-    threshold = near[: -int(allowed + SURPLUS_RATE * len(scores)) - 2].max(initial=threshold)
+    threshold = near[: -int(allowed) - 2].max(initial=threshold)
     if (independent := len(scores) / memory) < FEW_VALUES:
         normal = -ndtri(min(GAP_STEPS * budget_per_1000 / 1000, 0.1))
         threshold = max(threshold, centre + deviation * normal * (1 + 4 / independent))

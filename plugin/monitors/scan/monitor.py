@@ -24,8 +24,8 @@ SAMPLE_STEPS, RESCALE_BLOCKS, YOUNG_SAMPLES = 8, 16, 48
 FREEDOM_PER_STEP = 0.7
 # A model from as few steps as this may be wrong in any way.
 YOUNG_STEPS = 60
-# At each step evidence has about this many chances to be high: per channel, and besides.
-CHANCES_PER_CHANNEL, MORE_CHANCES = 1, 10
+# On white noise, evidence has about this many chances at each step to be high: per channel, and besides.
+CHANCES_PER_CHANNEL, MORE_CHANCES = 1.5, 10
 # On up to this many channels, BLAS starts no threads for a step's products, so only the refits need limit them.
 FEW_CHANNELS = 150
 
