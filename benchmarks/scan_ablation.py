@@ -36,7 +36,7 @@ def rows() -> Iterator[Row]:
         ("outages left out: draws right", outages, "conditioning.conditioner.find_outages", _no_outages),
         ("the highest peaks' height not learnt: small steps found", found, "alarms.levels.SUSPECT_RATE", 0),
         ("a jump's first readings may be outliers: first detections", once, "normal.filter.FIRST_STEPS", 0),
-        ("missed events allowed for: small steps found", found, "alarms.calibration.MISSED_PEAKS", 0),
+        ("cross-validated remainders: small steps found", found, "normal.factors.FOLDS", 1),
         ("a resting change may vary: ring-downs right", rings, "alarms.change.BREATHING", 0),
         ("a wider edge among wandering channels: quiet time without alarm", calm, "normal.factors.WANDERING", inf),
         ("jumps learnt after the baseline: quiet time without alarm", redispatch, "alarms.habits.Habits.match", _none),

@@ -25,9 +25,6 @@ MIN_SCORES = 3
 MAX_SCORE = 1e150
 # An episode counts once there are this many scores, and if its peak is near.
 YOUNG_SCORES = 200
-# For each faint event that is found, about one is missed. Its two ends pass for noise, and are allowed for on top of
-# the budget, up to as much again.
-MISSED_PEAKS = 2
 # Up to this many near episodes a step may be real events, and this many in a row.
 EVENT_RATE, MOST_EVENTS = 0.002, 3
 # A fitted tail reaches this many times beyond the rarest score seen.
@@ -68,8 +65,6 @@ class FixedLevel:
 
     def withdraw(self, steps: int) -> None: ...
 
-    def note_faint_event(self, chance: float) -> None: ...
-
 
 class Calibration:
     """Starts from held-out scores, and keeps `levels` current with the scores of quiet steps."""
@@ -78,7 +73,7 @@ class Calibration:
         self._budget = budget_per_1000
         self._capacity = int(np.clip(1000 * REMEMBERED_ALARMS / budget_per_1000, MIN_MEMORY_STEPS, MAX_MEMORY_STEPS))
         self._scores, self._events = np.zeros(0), float(MOST_EVENTS)
-        self._fresh, self._faint_events = np.asarray(held_out, float).tolist(), 0.0
+        self._fresh = np.asarray(held_out, float).tolist()
         self.levels = Levels(math.nan, math.inf, math.inf)
         self._refit(len(self._fresh))
 
@@ -97,10 +92,6 @@ class Calibration:
                 self._events -= 1
             else:
                 self.add(score)
-
-    def note_faint_event(self, chance: float) -> None:
-        """A near episode was a real event, with this chance."""
-        self._faint_events += chance
 
     def withdraw(self, steps: int) -> None:
         """The latest scores were the rise of an episode."""
@@ -128,6 +119,4 @@ class Calibration:
         self._refit_steps = min(max(int(REFIT_GROWTH * len(self._scores)), MIN_REFIT_STEPS), MAX_REFIT_STEPS)
         self._waiting = min(WAITING_STEPS, len(self._scores) // 4)
         if len(self._scores) >= MIN_SCORES:
-            self._faint_events *= math.exp(-len(fresh) / self._capacity)
-            missed = min(MISSED_PEAKS * 1000 * self._faint_events / len(self._scores), self._budget)
-            self.levels = fit_levels(self._scores, self._budget + missed)
+            self.levels = fit_levels(self._scores, self._budget)

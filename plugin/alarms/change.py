@@ -44,7 +44,6 @@ class Change:
 
     def __init__(self, episode: Episode, forecaster: Forecaster, place: Place, strong: bool = False) -> None:
         self.episode, self.strong, self.confirmed = episode, strong, False
-        self.began = forecaster.history.now
         self.offset: Floats = np.zeros(len(place.direction))
         self.direction: Floats = self.offset
         self._last_move: Floats = self.offset

@@ -250,17 +250,10 @@ class Tracker(Alarm):
                         change.episode.stop, change.episode.outcome = self._step_at(age), CLEARED
                 if change.strong:
                     forecaster.history.mark_jump(age)
-                else:
-                    self._note_faint_event(change)
                 self._below = 0
                 self._review_dormant()
                 return True
         return False
-
-    def _note_faint_event(self, change: Change) -> None:
-        """It has jumped back. So do normal jumps. And noise undoes a false alarm, the sooner among few channels."""
-        if not self._forecaster.familiar.directions:
-            self.rule.note_faint_event(math.exp((change.began - self._forecaster.history.now) / len(self._meters)))
 
     def _review_dormant(self) -> None:
         forecaster = self._forecaster
@@ -409,8 +402,6 @@ class Tracker(Alarm):
         self._close(episode, step, stop, outcome)
         if not change.strong and (isinstance(change, StepChange) or not self._forecaster.is_scored):
             self.rule.add_from_episode(episode.peak_score, change.confirmed)
-            if outcome == CLEARED and change.moves == 2 and episode.age > 2 * RESTING_STEPS:
-                self._note_faint_event(change)
         self._forecaster.disown(change)
         self._changes.remove(change)
         self._sized.discard(episode)

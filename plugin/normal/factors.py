@@ -1,8 +1,7 @@
 """Common factors: the eigenvectors above the Marchenko–Pastur edge, and the noise that they leave."""
 
-from collections.abc import Iterator
-
 import numpy as np
+from scipy.linalg import eigh
 
 from gridsentry.base.arrays import Floats
 from gridsentry.base.gaussian import marchenko_pastur_edges
@@ -70,19 +69,26 @@ def common_factors(band: Floats, independent_rows: float, steps: int) -> tuple[F
     return (band.T @ vectors / np.sqrt(count * variances) if wide else vectors), variances
 
 
-def held_out_loadings(band: Floats, factors: int, steps: int) -> Iterator[tuple[slice, Floats]]:
+def held_out_loadings(band: Floats, factors: int, steps: int) -> list[tuple[range, Floats]]:
     """Stretches of the `steps`, each with the loadings that the rest of the band gives.
 
-    A stretch that is shorter than the band's trend is mixed into the rest, so a very short history has none.
+    A stretch that is shorter than the band's trend is mixed into the rest, so a very short history has none. Nor
+    have a few channels: there, other loadings leave each channel another share of its noise.
     """
-    if (count := min(FOLDS, len(band) // BAND_BLOCKS)) < 2:
-        return
-    products, folds = band @ band.T, np.arange(len(band)) * count // len(band)
+    if (count := min(FOLDS, len(band) // BAND_BLOCKS)) < 2 or not factors or band.shape[1] < MANY_CHANNELS:
+        return []
+    wide = band.shape[1] > len(band) * (count - 1) / count
+    products, folds = band @ band.T if wide else band.T @ band, np.arange(len(band)) * count // len(band)
+    stretches = []
     for fold in range(count):
-        rest = folds != fold
-        vectors = np.linalg.eigh(products[np.ix_(rest, rest)])[1][:, -factors:]
-        loadings = with_common_shift(np.linalg.qr(band[rest].T @ vectors)[0], np.ones(band.shape[1]))
-        yield slice(fold * steps // count, (fold + 1) * steps // count), loadings
+        rest, own = folds != fold, band[folds == fold]
+        left = products[np.ix_(rest, rest)] if wide else products - own.T @ own
+        vectors = eigh(left, subset_by_index=(len(left) - factors, len(left) - 1), check_finite=False)[1]
+        loadings = with_common_shift(
+            np.linalg.qr(band[rest].T @ vectors)[0] if wide else vectors, np.ones(band.shape[1])
+        )
+        stretches.append((range(fold * steps // count, (fold + 1) * steps // count), loadings))
+    return stretches
 
 
 def freedom(loadings: Floats) -> Floats:

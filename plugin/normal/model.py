@@ -148,12 +148,9 @@ def fit_model(rows: Floats, profile: Profile, noise: Floats | None) -> Model:
     strengths = np.append(sizes**2, np.ones(loadings.shape[1] - len(sizes)))
     free = np.append(freedom(loadings), np.ones(loadings.shape[1]))
 
-    moves = _moves_of_series(rows, noise, loadings)
-    if channels > len(band) and len(sizes):
-        # So many channels let the factors follow whatever wandered in these very rows, which they cannot in new ones.
-        for part, others in held_out_loadings(band / noise, len(sizes), steps):
-            moves[part, :channels] = _moves_of_series(rows[part.start : part.stop + 1], noise, others)[:, :channels]
-    spectra = Spectra(winsorised(moves))
+    # The factors follow whatever wandered in these very rows, which they cannot in new ones.
+    held_out = held_out_loadings(band / noise, len(sizes), steps) or [(range(steps), loadings)]
+    spectra = Spectra(winsorised(_moves_of_series(rows, noise, loadings, held_out)))
     # A channel that moves by a digit stays there, which would look like a step if it had no wander of its own.
     roam = np.maximum((profile.digit / DIGIT_DEVIATIONS) ** 2 - squares, 0) / noise**2
     roam = np.append(roam, roam @ loadings**2)
@@ -166,12 +163,19 @@ def fit_model(rows: Floats, profile: Profile, noise: Floats | None) -> Model:
     return Model(rows[-1].copy(), noise, loadings, strengths, weights, np.sqrt(variance), free, tails, wander)
 
 
-def _moves_of_series(rows: Floats, noise: Floats, loadings: Floats) -> Floats:
-    """In units of the noise, single precision is enough, and twice as fast. So are parts that fit the cache."""
+def _moves_of_series(rows: Floats, noise: Floats, loadings: Floats, held_out: list[tuple[range, Floats]]) -> Floats:
+    """The remainders of each stretch are what its `held_out` loadings leave.
+
+    In units of the noise, single precision is enough, and twice as fast. So are parts that fit the cache.
+    """
     moves, loadings = np.empty((len(rows) - 1, sum(loadings.shape)), np.float32), loadings.astype(np.float32)
-    for start in range(0, len(moves), PART_STEPS):
-        part = rows[start : start + PART_STEPS + 1]
-        moves[start : start + PART_STEPS] = split(((part[1:] - part[:-1]) * (1 / noise)).astype(np.float32), loadings)
+    for stretch, others in held_out:
+        others = others.astype(np.float32)
+        for start in stretch[::PART_STEPS]:
+            stop = min(start + PART_STEPS, stretch.stop)
+            scaled = ((rows[start + 1 : stop + 1] - rows[start:stop]) * (1 / noise)).astype(np.float32)
+            moves[start:stop, : len(noise)] = scaled - scaled.dot(others).dot(others.T)
+            moves[start:stop, len(noise) :] = scaled.dot(loadings)
     return moves
 
 

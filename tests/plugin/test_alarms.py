@@ -11,7 +11,6 @@ from toys import ZScore, watch
 
 from gridsentry.alarms.alarm import fit_threshold
 from gridsentry.alarms.announced import AnnouncedAlarm
-from gridsentry.alarms.calibration import Calibration
 from gridsentry.alarms.levels import fit_levels, memory_steps
 from gridsentry.protocol import HOLD_STEPS, Finding
 
@@ -252,15 +251,3 @@ def test_round_off_in_a_noise_free_stream_raises_nothing_and_holds_no_alarm_open
 def test_a_monitor_without_finite_scores_is_told_so(caplog):
     judged(np.full(BASELINE, np.nan))
     assert ["no finite scores" in message for message in caplog.messages] == [True]
-
-
-def test_faint_events_at_most_double_the_budget_and_are_forgotten():
-    scores = normal(40_000)
-    wary, plain, doubled = Calibration(scores[:3000], 1), Calibration(scores[:3000], 1), Calibration(scores[:3000], 2)
-    wary.note_faint_event(20)
-    for step, score in enumerate(scores[3000:]):
-        for calibration in (wary, plain, doubled):
-            calibration.add(score)
-        if step == 600:
-            assert wary.levels.threshold == doubled.levels.threshold < plain.levels.threshold
-    assert wary.levels.threshold == pytest.approx(plain.levels.threshold, abs=0.03)

@@ -47,15 +47,17 @@ def test_factors_are_counted_and_noise_is_measured(factors, channels, steps):
     assert np.abs(model.noise / noise - 1).mean() < 0.05
 
 
-@pytest.mark.parametrize("steps", [500, 800])
-def test_innovations_of_new_steps_are_white_where_more_loads_wander_than_factors_are_kept(steps):
+@pytest.mark.parametrize(
+    ("channels", "steps", "count", "size"), [(600, 500, 100, 0.02), (600, 800, 100, 0.02), (120, 800, 30, 0.05)]
+)
+def test_innovations_of_new_steps_are_white_where_more_loads_wander_than_factors_are_kept(channels, steps, count, size):
     random = np.random.default_rng(0)
-    loads = lfilter([0.02], [1, -0.95], random.normal(size=(steps + 320, 100)), axis=0)
-    rows = loads @ random.normal(size=(100, 600)) + random.normal(size=(len(loads), 600))
+    loads = lfilter([size], [1, -0.95], random.normal(size=(steps + 320, count)), axis=0)
+    rows = loads @ random.normal(size=(count, channels)) + random.normal(size=(len(loads), channels))
     ours = follower(rows[:steps])
-    remainders = np.array([ours.advance(values)[:600] for values in rows[steps:]])
+    remainders = np.array([ours.advance(values)[:channels] for values in rows[steps:]])
     assert np.mean(remainders**2) == pytest.approx(1, abs=0.1)
-    assert np.mean(remainders.reshape(-1, 16, 600).sum(axis=1) ** 2) / 16 == pytest.approx(1, abs=0.3)
+    assert np.mean(remainders.reshape(-1, 16, channels).sum(axis=1) ** 2) / 16 == pytest.approx(1, abs=0.3)
 
 
 def test_the_filter_gives_the_innovations_of_a_literal_kalman_filter():
