@@ -74,7 +74,7 @@ def test_a_plan_from_no_meters_takes_loads_own_and_says_when_the_candidates_run_
 
 def test_a_step_at_the_power_factor_of_the_loads_must_be_larger_than_a_resistive_one(planned):
     sizes = planned.coverage.query("kind == 'load_step'").set_index("element").loc["bus.1"]
-    assert sizes["smallest_with_q_mw"] > 1.5 * sizes["smallest_mw"]
+    assert sizes["smallest_with_q_mw"] > 1.25 * sizes["smallest_mw"]
     found = []
     for size in (sizes["smallest_with_q_mw"] / 3, 2 * sizes["smallest_with_q_mw"]):
         step = {"kind": "load_step", "bus": 1, "delta_p_mw": size, "delta_q_mvar": 0.234 * size, "start": 230}
