@@ -2,6 +2,7 @@
 
 With FIRST_RELEASE_PYTHON set, version 0.1.0 does the same work in turn with this one, where it can. Give both
 environments the same packages, as `make demo` does: pandapower imports numba and lightsim2grid wherever it finds them.
+And leave PYTHONDONTWRITEBYTECODE unset, or an editable install compiles its source at every start.
 """
 
 import shlex
