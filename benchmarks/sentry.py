@@ -1,6 +1,5 @@
 """A whole step of `Sentry` on 118 channels, against version 0.1.0, whose interpreter FIRST_RELEASE_PYTHON names."""
 
-import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -9,11 +8,11 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.harness import Row
+from benchmarks.harness import FIRST_RELEASE_PYTHON, Row
 from gridsentry.cases import run_scenario
 from gridsentry.cases.validation.small_steps import BASELINE_STEPS, small_step_scenario
 
-EVENTS, REPEATS = 25, 3
+EVENTS, REPEATS = 25, 5
 STEPS_MW = {"quiet": 1e-6, "a 10 MW step every 300": 10, "a 40 MW step every 300": 40}
 TARGETS = {"`scan`": ("ScanMonitor", 1.5), "a z-score monitor": ("ZScore", 1)}
 # Both versions run this, each in its own process.
@@ -42,7 +41,7 @@ print(1e6 * min(times) / (len(rows) - {BASELINE_STEPS}))
 
 
 def rows() -> Iterator[Row]:
-    pythons = [sys.executable, *filter(None, [os.environ.get("FIRST_RELEASE_PYTHON")])]
+    pythons = [sys.executable, *filter(None, [FIRST_RELEASE_PYTHON])]
     with TemporaryDirectory() as folder:
         for stream, step_mw in STEPS_MW.items():
             readings = run_scenario(small_step_scenario("daily", 1e-3, step_mw, EVENTS, seed=1)).measurements
