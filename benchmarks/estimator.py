@@ -21,8 +21,8 @@ BASELINE_STEPS = 200
 # Peers and monitor take turns, this many steps at a time, so that both meet the same load on the machine.
 TURN_STEPS = 100
 LARGE_GRIDS = {
-    "SimBench MV": "simbench-mv-rural --set meters={set='scada'} --set monitors=[{kind='wls'}]",
-    "case1354pegase": "faults-118 --set grid='case1354pegase' --set steps=760",
+    "SimBench MV": """simbench-mv-rural --set "meters={set='scada'}" --set "monitors=[{kind='wls'}]" """,
+    "case1354pegase": "faults-118 --set grid=case1354pegase --set steps=760",
 }
 MOST_MIB = 2048
 GROWTH = "faults-118 --set steps=500 --set background.swing=0.03"
