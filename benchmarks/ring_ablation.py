@@ -16,7 +16,7 @@ from gridsentry.monitors.ring import innovations
 from gridsentry.monitors.ring.rings import Ring
 from gridsentry.monitors.ring.settings import PAPER_WINDOW_STEPS
 
-SEED, CHANNELS, BASELINE_STEPS = 2015, 30, 600
+SEEDS, CHANNELS, BASELINE_STEPS = range(2015, 2020), 30, 600
 EVENTS, EVENT_STEPS, PERIOD_STEPS = 20, 60, 200
 # The daily swing and the event's size, in deviations of the noise, and the channels that it moves.
 SETTINGS = {
@@ -39,16 +39,16 @@ class MsrLevel:
 
 def rows() -> Iterator[Row]:
     for name, setting in SETTINGS.items():
-        stream = _stream(*setting)
-        ours, peers = _found(stream, RingMonitor()), {"the MSR of the readings": _found(stream, MsrLevel())}
+        streams = [_stream(seed, *setting) for seed in SEEDS]
+        ours, peers = _found(streams, RingMonitor), {"the MSR of the readings": _found(streams, MsrLevel)}
         with patch.object(innovations, "HORIZONS", np.array([1])):
-            peers["the newest step alone"] = _found(stream, RingMonitor())
+            peers["the newest step alone"] = _found(streams, RingMonitor)
         for peer, figure in peers.items():
-            yield Row(f"ring ablation: {name}, found of {EVENTS}", ours, "", peer, figure, higher_is_better=True)
+            yield Row(f"ring ablation: {name}, found", ours, "%", peer, figure, higher_is_better=True)
 
 
-def _stream(swing: float, size: float, moved: int) -> Stream:
-    random, steps = random_stream(SEED, "ring ablation", moved), BASELINE_STEPS + EVENTS * PERIOD_STEPS
+def _stream(seed: int, swing: float, size: float, moved: int) -> Stream:
+    random, steps = random_stream(seed, "ring ablation", moved), BASELINE_STEPS + EVENTS * PERIOD_STEPS
     load = swing * (np.sin(2 * np.pi * np.arange(steps) / 288) + 0.1 * wander(random, steps, 1, 0.95)[:, 0])
     readings = 1000 + random.normal(size=(steps, CHANNELS)) + np.outer(load, random.uniform(0.5, 1.5, CHANNELS))
     spans = [(start, start + EVENT_STEPS) for start in range(BASELINE_STEPS + PERIOD_STEPS // 2, steps, PERIOD_STEPS)]
@@ -57,5 +57,5 @@ def _stream(swing: float, size: float, moved: int) -> Stream:
     return Stream(pd.DataFrame(readings).add_prefix("m"), events(*spans), BASELINE_STEPS)
 
 
-def _found(stream: Stream, monitor: Monitor) -> float:
-    return float(figures_of(stream.watch(monitor))["detected"])
+def _found(streams: list[Stream], kind: type[Monitor]) -> float:
+    return 100 * float(np.mean([figures_of(stream.watch(kind()))["detected"] for stream in streams])) / EVENTS
