@@ -38,6 +38,8 @@ def run_federate(
             raise InputError(f"`steps` is {steps:,}, but the scenario has {member.steps:,}. Raise those.")
         # Monitors must see the readings of the same time. A grid takes what was published before its step.
         settings = {"wait_for_current_time_update": isinstance(member, Monitors), "uninterruptible": True}
+        # HELICS would share any open core of the process, whatever its broker, and may hang as two start on one.
+        settings["force_new_core"] = not {"core", "corename"} & {key.replace("_", "").lower() for key in config or ()}
         federate = helics.helicsCreateValueFederateFromConfig(json.dumps({**settings, **(config or {}), "name": name}))
         try:
             _take_steps(federate, member, subscriptions, steps)

@@ -21,6 +21,7 @@ from gridsentry.cases.cosim.members import Grid, Monitors
 
 EVENT = {"kind": "load_step", "bus": 13, "delta_p_mw": 30, "start": 44, "stop": 47}
 STUDY = {"grid": "case14", "steps": 50, "baseline_steps": 40, "step_seconds": 2, "events": [EVENT]}
+OTHER = {"name": "other", "force_new_core": True}
 each_engine = pytest.mark.parametrize("engine", ["block", "timeseries"])
 
 
@@ -100,7 +101,7 @@ def test_a_helics_grid_obeys_what_was_published_before_its_step():
     member = Grid(STUDY | {"meters": {"set": ["load.0.p_mw"], "noise": 0}})
     with ThreadPoolExecutor() as threads:
         run = threads.submit(run_federate, member, "grid", {"load.0.p_mw": "other/p"}, steps=4, config=config)
-        other = helics.helicsCreateValueFederateFromConfig(json.dumps(config | {"name": "other"}))
+        other = helics.helicsCreateValueFederateFromConfig(json.dumps(config | OTHER))
         power = other.register_publication("p", "double")
         other.enter_executing_mode()
         other.request_time(2)
@@ -108,6 +109,29 @@ def test_a_helics_grid_obeys_what_was_published_before_its_step():
         other.disconnect()
     assert run.result().measurements["load.0.p_mw"].tolist() == [21.7, 21.7, 7, 7]
     broker.wait_for_disconnect()
+
+
+def test_a_helics_federate_stays_out_of_a_core_that_another_has_opened():
+    brokers = [helics.helicsCreateBroker("inproc", name, "--federates=1") for name in ("theirs", "ours")]
+    other = helics.helicsCreateValueFederateFromConfig(json.dumps(OTHER | {"core_type": "inproc", "broker": "theirs"}))
+    with ThreadPoolExecutor() as threads:
+        config = {"core_type": "inproc", "broker": "ours"}
+        run = threads.submit(run_federate, Grid(STUDY), "grid", steps=3, config=config)
+        try:
+            assert len(run.result(timeout=20).measurements) == 3
+        finally:
+            other.disconnect()
+    for broker in brokers:
+        broker.disconnect()
+
+
+@pytest.mark.parametrize("key", ["core_name", "coreName"])
+def test_a_helics_federate_joins_the_core_that_its_config_names(key):
+    broker = helics.helicsCreateBroker("inproc", f"{key}-broker", "--federates=1")
+    core = helics.helicsCreateCore("inproc", key, f"--broker={key}-broker")
+    result = run_federate(Grid(STUDY), "grid", steps=3, config={"core_type": "inproc", key: key})
+    assert len(result.measurements) == 3
+    assert core.wait_for_disconnect(5000) and broker.wait_for_disconnect(5000)
 
 
 def test_a_helics_input_that_nothing_feeds_is_an_error():
