@@ -146,10 +146,11 @@ class Episode:
     outcome: str = "open"
     absorbed: bool = False
     finding: Finding = field(default_factory=Finding)
-    # What the tracker sees: the steps by which the change came before `start`, and the places among the meters of
-    # the channels that it moved, most suspect first.
+    # What the tracker sees: the steps by which the change came before `start`, the places among the meters of
+    # the channels that it moved, most suspect first, and whether it is too large for noise, and not to be learnt.
     lead_steps: int = 0
     suspects: tuple[int, ...] = ()
+    strong: bool = False
     # A monitor that ends its own episodes may say here how many steps before the latest the change was over. It may
     # do so later too, for one that had become the new normal.
     over_steps: int | None = None

@@ -8,6 +8,7 @@ from scipy.linalg.blas import ddot
 from gridsentry.alarms.direction import Place
 from gridsentry.alarms.gauge import MEAN_STEPS, Gauge
 from gridsentry.base.arrays import Floats
+from gridsentry.conditioning.outages import NO_VALUE
 from gridsentry.normal.forecaster import Forecaster
 from gridsentry.normal.moves import VARIATION, Allowance, Move
 from gridsentry.protocol import CLEARED, NEW_NORMAL, Episode
@@ -39,11 +40,14 @@ UNDONE_SHARE = 0.35
 class Change:
     """`direction` is its move at its largest, in the channels' units, and amounts of it are shares of that.
 
-    `offset` is the sum of its jumps. A `strong` change is too large for any noise, and is never learnt.
+    `offset` is the sum of its jumps.
     """
 
-    def __init__(self, episode: Episode, forecaster: Forecaster, place: Place, strong: bool = False) -> None:
-        self.episode, self.strong, self.confirmed = episode, strong, False
+    def __init__(self, episode: Episode, forecaster: Forecaster, place: Place) -> None:
+        self.episode, self.confirmed = episode, False
+        # The channels that read a code for "no value", if that is how it began.
+        is_code = forecaster.values[place.suspects[0]] in NO_VALUE
+        self.coded: list[int] = np.flatnonzero(np.isin(forecaster.values, NO_VALUE)).tolist() if is_code else []
         self.offset: Floats = np.zeros(len(place.direction))
         self.direction: Floats = self.offset
         self._last_move: Floats = self.offset
@@ -56,7 +60,13 @@ class Change:
         # The first of the steps in which the readings seem to be back, and their number.
         self.back_since: int | None = None
         self.back_steps = 0
+        # The step of its latest move, if that went a good part of the way back.
+        self.fell_at: int | None = None
         self.aim(forecaster, place)
+
+    @property
+    def strong(self) -> bool:
+        return self.episode.strong
 
     @property
     def jumped(self) -> float:
@@ -120,13 +130,11 @@ class Change:
 class StepChange(Change):
     """One that began `lead_steps` before its alarm, from the level `before`. It ends when that level is back."""
 
-    def __init__(
-        self, episode: Episode, forecaster: Forecaster, place: Place, strong: bool, before: Floats, lead_steps: int
-    ) -> None:
+    def __init__(self, episode: Episode, forecaster: Forecaster, place: Place, before: Floats, lead_steps: int) -> None:
         self.gauge: Gauge | None = None
         # A later fit may have learnt a part of the change as usual.
         self.cycle = forecaster.cycle
-        super().__init__(episode, forecaster, place, strong)
+        super().__init__(episode, forecaster, place)
         self._before, episode.lead_steps = before, lead_steps
         self._count, self._cusum, self._returned, self._largest_mean = 1, 0.0, False, 1.0
         # The variance of the amount that it may leave behind.

@@ -117,7 +117,7 @@ class Tracker(Alarm):
         (_, score, threshold), episode, slow = self._verdict, change.episode, not isinstance(change, StepChange)
         episode.peak_score = max(episode.peak_score, score)
         if not change.strong and (slow or self._forecaster.is_scored):
-            change.strong = not is_near(score, self.rule.levels.centre, threshold)
+            episode.strong = not is_near(score, self.rule.levels.centre, threshold)
             self._forecaster.history.leave_out(
                 change.strong * (episode.age + (2 * AGES if slow else episode.lead_steps + 1))
             )
@@ -213,8 +213,8 @@ class Tracker(Alarm):
             move = Move(move.model, own, move.variances, missing=forecaster.missing)
         before = forecaster.filter.forecast(age) - self._usual(forecaster.cycle, age) - forecaster.changes
         self.rule.withdraw(0 if self._changes else age)
-        strong = move.strongest > WILD * forecaster.level
-        change = StepChange(self._open(*self._verdict), forecaster, place_of(forecaster, move), strong, before, age)
+        change = StepChange(self._open(*self._verdict), forecaster, place_of(forecaster, move), before, age)
+        change.episode.strong = move.strongest > WILD * forecaster.level
         change.note_move(change.direction, move.unseen)
         self._add(change)
         return change
@@ -229,10 +229,12 @@ class Tracker(Alarm):
             change.shift(share)
         if change:
             change.note_move(share, move.unseen)
-            change.strong |= large
+            change.episode.strong |= large
         if isinstance(change, StepChange):
             sharp = large and not age and abs(change.amount_in(share)) > UNDONE_SHARE
             change.note_return(self._level_of(change), self._step_at(age), age, sharp)
+        elif change:
+            change.fell_at = self._step_at(age) if change.amount_in(share) < -UNDONE_SHARE else None
 
     def _wakes_dormant(self, move: Move, age: int, level: float) -> bool:
         """Whether the move undoes a change that had become normal."""
@@ -286,7 +288,9 @@ class Tracker(Alarm):
                 outcome = None
         else:
             change.rested = 0 if score > threshold else change.rested + 1
-            change.note_back(step, not score > threshold)
+            # Slow evidence takes some steps to see that a jump has ended the change.
+            fell_at = change.fell_at
+            change.note_back(step if fell_at is None or fell_at < self._steps[0] else fell_at, not score > threshold)
             is_due = episode.age % AGES == AGES - 1 and not change.rested
             if is_due and (place := slow_place(self._forecaster)[0]).evidence > change.evidence:
                 change.aim(self._forecaster, place)
@@ -343,6 +347,9 @@ class Tracker(Alarm):
         episode = change.episode
         episode.threshold = self._verdict[2]
         found = self._explain(episode) if self._explain else None
+        if change.coded:
+            found, names = None, tuple(self._meters[column] for column in change.coded)
+            episode.finding = replace(episode.finding, element=names[0], diagnosis="bad_data", channels=names)
         # A monitor that no longer sees the change, or sees another, would blame noise. It may still follow the
         # tracker's suspects, or diagnose on a grid.
         if found and (

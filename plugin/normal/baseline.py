@@ -3,7 +3,7 @@
 import numpy as np
 
 from gridsentry.base.arrays import Flags, Floats, Integers
-from gridsentry.conditioning.outages import HABIT, jump_sizes
+from gridsentry.conditioning.outages import DEAD_SHARE, HABIT, jump_sizes
 from gridsentry.conditioning.profile import Profile
 from gridsentry.normal.forecast import DECAY, exponential_means
 from gridsentry.normal.history import MAX_STEPS, SHORT_GAP_STEPS, joined, jumps_at
@@ -13,6 +13,25 @@ from gridsentry.normal.moves import Allowance, familiar_jumps, spread_of_sizes
 
 # No more than this share of the baseline's steps count as jumps.
 JUMP_SHARE = 0.06
+
+
+class Switches:
+    """The channels that are switched on and off, and the steps since one last was."""
+
+    def __init__(self, columns: Integers, limits: Floats) -> None:
+        self._columns, self._limits, self._off, self.steps_since = columns, limits, b"", 0
+
+    @classmethod
+    def of(cls, rows: Floats, jumps: Flags, profile: Profile) -> "Switches | None":
+        """If all `jumps` took a channel to zero or from it, and that was a habit. No other jump is then like those."""
+        limits, after, before = DEAD_SHARE * np.abs(rows).max(axis=0), rows[1:][jumps[1:]], rows[:-1][jumps[1:]]
+        switched = ((np.abs(after) < limits) != (np.abs(before) < limits)) & profile.jumps(after - before)
+        columns = np.flatnonzero(switched.any(axis=0))
+        return cls(columns, limits[columns]) if switched.any(axis=1).all() and len(after) >= 2 * HABIT else None
+
+    def see(self, values: Floats) -> None:
+        off = (np.abs(values[self._columns]) < self._limits).tobytes()
+        self._off, self.steps_since = off, (self.steps_since + 1) * (off == self._off)
 
 
 class FirstFit:
@@ -46,10 +65,11 @@ class FirstFit:
         if seams[fitted].any():
             model = fit_model(joined(rows[fitted], seams[fitted], model), profile, model.noise)
         self.model, self.head, self.familiar = model, int(read[count - 1]) + 1, Allowance()
-        self.jump_spread = 0.0
+        self.jump_spread, self.switches = 0.0, None
         if jumps.sum() >= HABIT:
             seen = jumps_at(rows, np.flatnonzero(seams), model)[jumps[seams]]
             self.familiar, self.jump_spread = familiar_jumps(seen, model), spread_of_sizes(seen / model.noise)
+            self.switches = Switches.of(rows, jumps, profile)
         self.tidy = not (np.isnan(meters[: self.head]).any() or seams[:count].any() or skipped[: self.head].any())
         self.means = exponential_means(rows[:count]) if self.tidy else np.tile(rows[0], (len(DECAY), 1))
         self.jump_rows = {int(read[0]), *read[jumps].tolist()}

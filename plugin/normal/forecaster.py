@@ -83,7 +83,7 @@ class Forecaster:
         )
         self._baseline = meters, skipped, operations, first
         self.head, self.familiar, self._missing = first.head, first.familiar, Missing(meters[: first.head])
-        self._jump_spread = first.jump_spread
+        self._jump_spread, self._switches = first.jump_spread, first.switches
         self._handed_out: Floats
         self._use(Filter(first.model, first.means))
 
@@ -94,7 +94,8 @@ class Forecaster:
         self.offset = self.jumps = self.dormant = self._lasting = self.changes
         # The time of the last jump that was taken out, and that up to which the history is known to be normal.
         self.restarted, self.trusted_until = -2 * AGES, 0
-        self.accepted = -1
+        # That of the last which was no normal operation, and that at which a change last became normal.
+        self.shifted, self.accepted = self.restarted, -1
         self.may_wait, self._room = False, 0.0
         self._waiting: list[Floats] = []
         self._cause: Cause | None = None
@@ -178,7 +179,8 @@ class Forecaster:
         """Take a jump of unknown size out of the innovations, `age` steps before the last."""
         self._hand_out(self.filter.steps[-1 - age].jump.total)
         self.filter.restart(age)
-        self._cause, self._patience, self.restarted = cause, 0, self.history.now
+        self._cause, self._patience = cause, 0
+        self.restarted = self.shifted = self.history.now
         self._hand_out(self.filter.jump.total)
 
     def suspect(self) -> None:
@@ -201,7 +203,7 @@ class Forecaster:
     def accept(self, jump: Floats | float) -> None:
         """A change has become normal, with this jump in it. What the readings showed until now is explained."""
         self.make_normal(jump)
-        self.accepted = self.restarted = self.history.now
+        self.accepted = self.restarted = self.shifted = self.history.now
         # The jump is not known so exactly that it puts the readings back in their old range.
         self.trusted_until = self.history.now + AGES
         self._refit_time = min(self._refit_time, self.trusted_until)
@@ -221,10 +223,12 @@ class Forecaster:
         self._hand_out(self.filter.jump.total)
         self._use(Filter(self.model, exponential_means(rows[:-1]) + self.offset))
         self.filter.advance(self.values)
-        self.cycle, self.restarted, self._patience = cycle, history.now, 0
+        self.cycle, self.restarted, self.shifted, self._patience = cycle, history.now, history.now, 0
 
     def familiar_for(self, move: Move) -> Allowance:
         """What the jumps of the baseline may explain: nothing, of a move far larger than their sizes scatter."""
+        if self._switches and self._switches.steps_since >= AGES:
+            return Allowance()
         noise, directions = self.model.noise, self.familiar.directions
         largest = max((norm(direction / noise) for direction in directions), default=0) / FAMILIAR_SHARE
         too_large = norm(move.size / noise) > largest * (1 + self.level * self._jump_spread)
@@ -232,7 +236,7 @@ class Forecaster:
 
     def add_familiar(self, jumps: Sequence[Floats]) -> None:
         self.familiar = Allowance([*self.familiar.directions, *jumps][:MAX_FAMILIAR])
-        self._refit_time = self.history.now
+        self._refit_time, self._switches = self.history.now, None
 
     def start_again(self, steps: int) -> None:
         """Only the last steps show what is normal now."""
@@ -267,6 +271,8 @@ class Forecaster:
             if np.count_nonzero(self._missing.arrived):
                 self._refit_time = history.now - self._refit_steps
         self.values = values
+        if self._switches:
+            self._switches.see(values)
         if jumped or inflation or self._operated is not None:
             jumped = self._allow_for_jump(values, FRESH_START if jumped else inflation)
         else:
@@ -275,7 +281,7 @@ class Forecaster:
                 self._drop_outlier()
         history.add(stored, self.offset, self.learning, jumped)
         if jumped:
-            self.restarted = history.now
+            self.restarted, self.shifted = history.now, self.shifted if self.excused else history.now
         self.sudden = self.filter.steps[-1].peak > self.level
         if self.familiar.directions and (self.sudden or self.steps.strongest()[0] > self.level):
             self._excuse_familiar(0 if self.sudden else self.steps.likeliest_age())
@@ -359,12 +365,12 @@ class Forecaster:
             self.history.leave_out(1)
 
     def _excuse_familiar(self, age: int) -> None:
-        move = self.move(age)
+        move, shifted = self.move(age), self.shifted
         left, (share,) = move.explained_by([self.familiar_for(move)])
         if left.max() < min(self.level, move.deviations_of(share) / 2):
             self.restart(age, None)
             self.history.mark_jump(age)
-            self.sudden, self.excused = False, True
+            self.sudden, self.excused, self.shifted = False, True, shifted
 
     def _hand_out(self, total: Floats) -> None:
         """Give the cause of the last jump what its estimate has gained."""

@@ -107,7 +107,9 @@ class Incident:
         lead = self.lead
         # A diagnosis takes for granted that something happened, so its probability says nothing against chance.
         is_clear = len(self.monitors) > 1 or not self.strength < FAINT_STRENGTH
-        lasts = lead.found["stop"] is None or lead.found["stop"] - self.start >= FAINT_STEPS
+        # A `stop` after the alarm's end rests on a second jump, which may be as faint.
+        ends = (lead.found[key] for key in ("stop", "alarm_off") if lead.found[key] is not None)
+        lasts = min(ends, default=math.inf) - self.start >= FAINT_STEPS
         if not (is_clear or lasts or self.dead_channels):
             return Gravity.FAINT
         if lead.diagnosis == "bad_data" and lead.probability >= 0.5:

@@ -209,6 +209,11 @@ def test_a_short_alarm_just_over_the_threshold_is_faint_whatever_it_is_taken_for
     assert account.label == "faint" and account.what.startswith("Perhaps") and "sure" not in account.what
 
 
+def test_a_short_faint_alarm_stays_faint_though_a_jump_back_came_much_later():
+    (account,) = Narrative(result_with(alarm("a", 100, 180, strength=1.06, alarm_off=111))).accounts(1)
+    assert account.label == "faint"
+
+
 @pytest.mark.parametrize("is_frozen", [False, True])
 def test_a_loss_counts_from_the_first_reading_that_was_lost(is_frozen):
     rows = readings(channels=6)

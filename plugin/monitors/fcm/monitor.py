@@ -180,4 +180,4 @@ class FcmMonitor:
 
 def _is_sure(episode: Episode) -> bool:
     """An alarm that noise may have raised stops no learning, or a stale model would hold it for good."""
-    return not is_near(episode.peak_score, centre=0, threshold=1)
+    return episode.strong or not is_near(episode.peak_score, centre=0, threshold=1)

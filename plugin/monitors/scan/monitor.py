@@ -66,8 +66,7 @@ class ScanMonitor:
         self._variance = VarianceRise(self._count)
         self._range: LevelRange | None = None
         self._evidence: StepEvidence | None = None
-        self._steps, self._restarted, self._shifted = 0, forecaster.restarted, forecaster.restarted
-        self._unrest, self._level, self._live = 0.0, 0.0, False
+        self._steps, self._unrest, self._level, self._live = 0, 0.0, 0.0, False
         scores, peaks = [], {}
         for row in forecaster.walk_forward():
             if row >= forecaster.head and not np.isnan(meters[row]).all():
@@ -131,9 +130,6 @@ class ScanMonitor:
         if self._evidence is not self.forecaster.steps:
             self._take_model()
         self._steps += 1
-        if self.forecaster.restarted != self._restarted:
-            self._restarted = self.forecaster.restarted
-            self._shifted = self._shifted if self.forecaster.excused else self._restarted
         if not self._steps % BLOCK_STEPS:
             self._scan_variance()
         # A level that is out of range is looked at more often, so that its end is seen in time.
@@ -174,7 +170,7 @@ class ScanMonitor:
     def _scan_level(self) -> None:
         """Only the steps since the last jump tell it, unless that was normal operation."""
         forecaster, history = self.forecaster, self.forecaster.history
-        times = history.latest_times(min(history.now - self._shifted, BLOCK_STEPS))
+        times = history.latest_times(min(history.now - forecaster.shifted, BLOCK_STEPS))
         if self._range and len(times) >= BLOCK_STEPS * 3 // 4:
             self._level = self._range.evidence(history.at(times), times, forecaster.changes, forecaster.dormant)
 

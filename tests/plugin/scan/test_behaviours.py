@@ -5,7 +5,7 @@ import pytest
 from toys import watch
 
 from benchmarks.field import families
-from gridsentry import ScanMonitor
+from gridsentry import FcmMonitor, ScanMonitor
 
 
 @pytest.mark.parametrize("family", families.FAMILIES)
@@ -191,3 +191,61 @@ def test_a_slow_change_may_become_normal_with_another_number_of_factors():
     result = watch([ScanMonitor()], rows, baseline_steps=400, hold_steps=100).result()
     assert result.summary["monitors"]["scan"]["error"] is None
     assert "new_normal" in set(result.detections["outcome"])
+
+
+def daily(seed, channels, steps=900):
+    """Unit noise with Student's tails on a cycle of 96 steps."""
+    random = np.random.default_rng(seed)
+    phases = 2 * np.pi * np.arange(steps)[:, None] / 96 + random.uniform(0, 1, channels)
+    return 200 + 8 * np.sin(phases) + random.standard_t(4, (steps, channels))
+
+
+def found_in(rows, monitor=ScanMonitor):
+    return watch([monitor()], rows, baseline_steps=600, alarm_budget_per_1000=0.2).result().detections
+
+
+@pytest.mark.parametrize(("value", "diagnosis"), [(-9999, "bad_data"), (400, None)])
+def test_a_meter_that_sticks_out_of_range_is_one_detection_wherever_in_a_block_it_returns(value, diagnosis):
+    for start in range(700, 716, 3):
+        rows = daily(start, 4)
+        rows[start : start + 40, 0] = value
+        (found,) = found_in(rows).query("start >= @start").fillna({"diagnosis": ""}).itertuples()
+        assert (found.start, found.stop, found.diagnosis) == (start, start + 40, diagnosis or "")
+
+
+def test_a_code_in_one_meter_hides_no_loss_of_another():
+    rows = daily(1, 4)
+    rows[700:, 0], rows[750:800, 1] = -9999, np.nan
+    assert found_in(rows).query("diagnosis == 'bad_data'")["element"].tolist() == ["meter 0", "meter 1"]
+
+
+def test_under_heavy_tails_a_large_event_just_after_a_small_one_is_its_own():
+    starts = []
+    for seed in range(8):
+        rows = daily(seed, 30, 760)
+        rows[700:710, 0] += 12
+        rows[712:740, 0] -= 80
+        starts += found_in(rows)["start"].tolist()
+    assert starts.count(712) >= 7
+
+
+def test_a_slide_that_ends_with_a_jump_stops_there():
+    for seed in range(3):
+        rows = daily(seed, 4, 1100)
+        rows[650:1000, 0] += np.linspace(0, 40, 350)
+        assert found_in(rows).query("start < 1000")["stop"].max() == 1000
+
+
+def test_a_flow_that_often_stops_may_stop_again_but_not_fall_by_a_part():
+    rows = daily(0, 3)
+    for start in (60, 200, 340, 480, 680):
+        rows[start : start + 25, 0] = 0
+    rows[800:830, 0] -= 50
+    assert found_in(rows)[["start", "stop"]].values.tolist() == [[800, 830]]
+
+
+def test_fcm_does_not_learn_a_clear_fault_that_heavy_tails_keep_near_its_limit():
+    rows = daily(3, 30, 1100)
+    for start in (starts := [700, 800, 900, 1000]):
+        rows[start : start + 20, 3] += 45
+    assert set(starts) <= set(found_in(rows, FcmMonitor)["start"])
