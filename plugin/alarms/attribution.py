@@ -40,8 +40,7 @@ def attribute(move: Move, causes: Sequence[Allowance], level: float) -> Attribut
     """Where evidence above `level` is left, the shares leave room for a new cause."""
     if not causes:
         return Attribution(move.strongest, [], [])
-    # A heavy tail on a small change's reach would swallow the large event that follows it.
-    left, shares = move.explained_by(causes, is_bound=True)
+    left, shares = move.explained_by(causes)
     if left.max() > level:
         largest = np.abs(move.size / move.model.noise).max() * move.model.noise
         # Where a known cause may have moved a channel this far by itself, the move stays with it.

@@ -16,6 +16,8 @@ from gridsentry.protocol import CLEARED, NEW_NORMAL, Episode
 # The deviation of a change's next move, as a share of its size and of its last moves. At five deviations, a move
 # three times as large is another event.
 REACH = 0.6
+# However heavy the noise's tails, so is a large one of this many times its size, once it has paused.
+OUTGROWN = 4.0
 # What it may move in any direction fades at this rate per step, down to this share of its size.
 FADING, BREATHING = 0.8, 0.02
 # While it grows at every step from its onset, any channel may move by this many times its size, and more each time.
@@ -105,8 +107,11 @@ class Change:
         own = BREATHING * size * self.direction
         noise, main = move.model.noise, self.episode.suspects[0]
         grows = move.size[main] * self.offset[main] > UNDONE_SHARE * self.offset[main] ** 2
+        is_outgrown = large and abs(amount) > OUTGROWN * max(size, abs(self.amount_in(self._last_move)))
         if grows and self.moves == self.episode.age and self.jumped > 1 / 2:
             own = SWELLING ** min(self.moves, 3) * np.abs(self.offset / noise).max() * noise
+        elif is_outgrown and self.moves < self.episode.age:
+            return Allowance()
         elif self.moves > FEW_MOVES and not outward:
             # Each of its jumps took in the other channels' wander too, so it may come back in its own channel alone.
             own[main] = REACH * self.offset[main]

@@ -33,14 +33,15 @@ class Covariance:
 
     def channel_evidence(self, move: Floats) -> Floats:
         """For each channel, in deviations: that it moved by itself, beyond what the others' moves make likely."""
-        return self.solve(move) / self._channel_sharpness()
+        precision = np.maximum(1 - (self._basis * self._basis).sum(axis=1), _RIDGE)
+        return self.solve(move) / (self._scale * np.sqrt(precision))
 
-    def sharpness(self, patterns: Floats) -> Floats:
-        """For each channel, and then each column of `patterns`: how many deviations one unit of it is."""
+    def evidence(self, move: Floats, patterns: Floats) -> Floats:
+        """For each column of `patterns`, in deviations: that the readings moved in that way."""
         scaled = patterns * self._scale[:, None]
         squares, shared = np.einsum("ck,ck->k", scaled, scaled), self._basis.T @ scaled
         precision = np.maximum(squares - np.einsum("jk,jk->k", shared, shared), _RIDGE * squares + 1e-300)
-        return np.concatenate([self._channel_sharpness(), np.sqrt(precision)])
+        return self.solve(move) @ patterns / np.sqrt(precision)
 
     def fill(self, move: Floats, missing: Flags) -> Floats:
         """The likeliest moves of the `missing` channels, given those of the others."""
@@ -53,6 +54,3 @@ class Covariance:
             if absent.size
             else scaled[missing]
         )
-
-    def _channel_sharpness(self) -> Floats:
-        return self._scale * np.sqrt(np.maximum(1 - (self._basis * self._basis).sum(axis=1), _RIDGE))

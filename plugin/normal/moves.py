@@ -46,21 +46,15 @@ class Move:
             self.covariance = self.covariance.inflated(self.unseen**2)
         self._averaging = np.maximum(model.deviation / np.sqrt(variances), 1)
         self._discount = spread * np.where(np.arange(len(series)) < len(self.size), 1, FACTOR_DISCOUNT)
-        self._sharpness = self.covariance.sharpness(model.factor_patterns)
         self.strongest = float(self.evidence(self.size, self.covariance).max())
 
-    def evidence(self, size: Floats, covariance: Covariance, is_bound: bool = False) -> Floats:
-        """For each channel and factor, in Gaussian deviations.
+    def evidence(self, size: Floats, covariance: Covariance) -> Floats:
+        """For each channel and factor, in Gaussian deviations."""
+        parts = covariance.channel_evidence(size), covariance.evidence(size, self.model.factor_patterns)
+        per_step = np.abs(np.concatenate(parts)) / self._averaging
+        return self.model.as_gaussian(per_step) * self._averaging / self._discount
 
-        What the `covariance` allows beyond the move's own has the noise's heavy tail, unless it `is_bound`.
-        """
-        solved, patterns = covariance.solve(size), self.model.factor_patterns
-        sharpness = self._sharpness if covariance is self.covariance else covariance.sharpness(patterns)
-        deviations = np.abs(np.concatenate([solved, solved @ patterns])) / sharpness
-        per_step = deviations / self._averaging * (self._sharpness / sharpness if is_bound else 1)
-        return np.minimum(deviations, self.model.as_gaussian(per_step) * self._averaging) / self._discount
-
-    def explained_by(self, causes: Sequence[Allowance], is_bound: bool = False) -> tuple[Floats, list[Floats]]:
+    def explained_by(self, causes: Sequence[Allowance]) -> tuple[Floats, list[Floats]]:
         """The evidence that is left, and each cause's share of the move."""
         every = [direction for cause in causes for direction in cause.directions]
         first = self.covariance.inflated(sum(cause.variances for cause in causes), every).solve(self.size)
@@ -72,7 +66,7 @@ class Move:
         covariance = self.covariance.inflated(sum(variances), every)
         solved = covariance.solve(self.size)
         shares = [Allowance(cause.directions, own).share(solved) for cause, own in zip(causes, variances, strict=True)]
-        return self.evidence(self.size, covariance, is_bound), shares
+        return self.evidence(self.size, covariance), shares
 
     def left_by_return(self, change: Floats) -> float:
         """The strongest evidence that is left, if the move undoes this change."""
