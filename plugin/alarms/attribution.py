@@ -48,4 +48,7 @@ def attribute(move: Move, causes: Sequence[Allowance], level: float) -> Attribut
         factors = move.model.factor_patterns.T[left[len(move.size) :] > level] * (not strange.any())
         new = Allowance(list(_ANYTHING * np.abs(move.series).max() * factors), strange * (_ANYTHING * largest) ** 2)
         shares = move.explained_by([*causes, new])[1][:-1]
+        # Two changes that all but cancel are no explanation of a move far smaller than either.
+        if max(map(move.deviations_of, shares)) > 2 * move.deviations_of(move.size):
+            shares = [0 * share for share in shares]
     return Attribution(float(left.max()), shares, [move.deviations_of(share) for share in shares])

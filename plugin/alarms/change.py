@@ -115,8 +115,8 @@ class Change:
         elif self.moves > FEW_MOVES and not outward:
             # Each of its jumps took in the other channels' wander too, so it may come back in its own channel alone.
             own[main] = REACH * self.offset[main]
-        # Its direction was measured through the noise too.
-        errors = min(amount**2, 1) / 2 * move.covariance.variances
+        # Its direction was measured through the noise too, and that error has grown with it.
+        errors = min(amount**2, max(self.mean**2, 1)) / 2 * move.covariance.variances
         directions = [reach * size * self.direction, reach / 2 * self.offset, fading * self._last_move]
         return Allowance(directions, (fading * self._envelope) ** 2 + own**2 + errors)
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 from toys import watch
 
 from benchmarks.field import families
@@ -249,3 +250,17 @@ def test_fcm_does_not_learn_a_clear_fault_that_heavy_tails_keep_near_its_limit()
     for start in (starts := [700, 800, 900, 1000]):
         rows[start : start + 20, 3] += 45
     assert set(starts) <= set(found_in(rows, FcmMonitor)["start"])
+
+
+def coloured(random, channels, memory):
+    return lfilter([np.sqrt(1 - memory**2)], [1, -memory], random.normal(size=(2200, channels)), axis=0)[300:]
+
+
+@pytest.mark.parametrize("seed", [12, 39])
+def test_the_end_of_a_slide_that_began_as_a_faint_step_opens_no_alarm(seed):
+    random = np.random.default_rng(seed)
+    rows = 0.05 * coloured(random, 3, 0.995) @ random.normal(size=(3, 24)) + 0.01 * coloured(random, 24, 0.3)
+    rows = (230 + rows).round(3)
+    rows[1100:1500, 0] += np.linspace(0, 6 * rows[:, 0].std(), 400)
+    found = watch([ScanMonitor()], rows[:1600], baseline_steps=1000).result().detections
+    assert found["stop"].iloc[-1] == 1500 and set(found["outcome"]) == {"cleared"}
