@@ -348,6 +348,7 @@ class Tracker(Alarm):
         episode.threshold = self._verdict[2]
         found = self._explain(episode) if self._explain else None
         if change.coded:
+            # The monitor is asked all the same, since that may be how it learns of the episode.
             found, names = None, tuple(self._meters[column] for column in change.coded)
             episode.finding = replace(episode.finding, element=names[0], diagnosis="bad_data", channels=names)
         # A monitor that no longer sees the change, or sees another, would blame noise. It may still follow the

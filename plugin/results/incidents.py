@@ -54,9 +54,13 @@ class Alarm:
         return self.found["start"]
 
     @property
+    def ends(self) -> list[float]:
+        """The change's end and the alarm's, as far as they have come."""
+        return [self.found[key] for key in ("stop", "alarm_off") if self.found[key] is not None] or [math.inf]
+
+    @property
     def end(self) -> float:
-        """The later of the change's end and the alarm's."""
-        return max((self.found[key] for key in ("stop", "alarm_off") if self.found[key] is not None), default=math.inf)
+        return max(self.ends)
 
     @property
     def is_loss(self) -> bool:
@@ -108,8 +112,7 @@ class Incident:
         # A diagnosis takes for granted that something happened, so its probability says nothing against chance.
         is_clear = len(self.monitors) > 1 or not self.strength < FAINT_STRENGTH
         # A `stop` after the alarm's end rests on a second jump, which may be as faint.
-        ends = (lead.found[key] for key in ("stop", "alarm_off") if lead.found[key] is not None)
-        lasts = min(ends, default=math.inf) - self.start >= FAINT_STEPS
+        lasts = min(lead.ends) - self.start >= FAINT_STEPS
         if not (is_clear or lasts or self.dead_channels):
             return Gravity.FAINT
         if lead.diagnosis == "bad_data" and lead.probability >= 0.5:
