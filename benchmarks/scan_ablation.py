@@ -28,6 +28,7 @@ def rows() -> Iterator[Row]:
     slides, jumps = partial(_right, families.slow_slide), partial(_right, families.jumps_recur)
     outages = partial(_right, families.outage_in_baseline)
     rings, calm = partial(_right, families.fault_with_ring_down), partial(_calm, _wandering())
+    later = partial(_found_afresh, [_large_after_small(seed) for seed in range(SEED, SEED + 5 * DRAWS)])
     parts = (
         ("common factors: small steps found", found, "normal.factors.MAX_FACTORS", 0),
         ("evidence summed over steps: small steps found", found, "normal.steps._AGE_DISCOUNTS", only_age_0),
@@ -38,6 +39,7 @@ def rows() -> Iterator[Row]:
         ("a jump's first readings may be outliers: first detections", once, "normal.filter.FIRST_STEPS", 0),
         ("cross-validated remainders: small steps found", found, "normal.factors.FOLDS", 1),
         ("a resting change may vary: ring-downs right", rings, "alarms.change.BREATHING", 0),
+        ("a far larger move is another event: those found after a small one", later, "alarms.change.OUTGROWN", inf),
         ("a wider edge among wandering channels: quiet time without alarm", calm, "normal.factors.WANDERING", inf),
         ("jumps learnt after the baseline: quiet time without alarm", redispatch, "alarms.habits.Habits.match", _none),
     )
@@ -85,6 +87,22 @@ def _once(streams: list[Stream]) -> float:
 def _wandering() -> list[Stream]:
     rows = families.wander(np.random.default_rng(SEED), 3000, 100, 0.99)
     return [Stream(pd.DataFrame(rows).add_prefix("m"), events(), 300)]
+
+
+def _large_after_small(seed: int) -> Stream:
+    """Under Student's tails, a small change is followed within three steps by one five to nine times as large."""
+    random = np.random.default_rng(seed)
+    rows = random.standard_t(4, (780, random.integers(4, 31)))
+    small, start = random.uniform(10, 16), 710 + int(random.integers(4))
+    rows[700:710, 0] += small
+    rows[start:740, 0] += random.choice([-1, 1]) * random.uniform(5, 9) * small
+    return Stream(pd.DataFrame(rows).add_prefix("m"), events((start, 740)), 600)
+
+
+def _found_afresh(streams: list[Stream]) -> float:
+    """The share of the streams whose event opens a detection of its own within two steps."""
+    delays = [stream.watch(ScanMonitor()).detections["start"] - stream.truth["start"].iloc[0] for stream in streams]
+    return 100 * np.mean([one.between(0, 2).any() for one in delays])
 
 
 def _right(family: Callable[[np.random.Generator], Stream]) -> float:
